@@ -11,6 +11,9 @@
 /* As a share of a flat's light. No change of a camera's offset or temperature comes near it. */
 static const double max_light_in_dark = 0.2;
 
+/* Per pixel: a master, and its calibration with that of its Bayer cells. */
+enum { MASTER_BYTES = 14 };
+
 void lk_master_list_retain(const lk_master_list *self)
 {
     for (int i = 0; i < self->count; i++)
@@ -21,6 +24,22 @@ void lk_master_list_release(const lk_master_list *self)
 {
     for (int i = 0; i < self->count; i++)
         lk_calibration_unref(self->at[i].maps);
+}
+
+static bool is_latest_of_kind(const lk_master_list *self, int number)
+{
+    for (int i = number + 1; i < self->count; i++)
+        if (self->at[i].kind == self->at[number].kind)
+            return false;
+    return true;
+}
+
+size_t lk_master_list_further_bytes(const lk_master_list *self)
+{
+    size_t pixels = 0;
+    for (int i = 0; i < self->count; i++)
+        pixels += is_latest_of_kind(self, i) ? 0 : lk_pixel_count(self->at[i].setup.shape);
+    return pixels * MASTER_BYTES;
 }
 
 static lk_calibration_part part_of(lk_kind kind)
@@ -280,22 +299,21 @@ bool lk_master_set_prepare(const lk_master_set *self, lk_master_frame *master, i
     return ok;
 }
 
-static bool has_room(const lk_master_set *self, const lk_master_frame *master)
+/* Returns the oldest master of `kind`, or -1 if the set has no more than one. */
+static int find_oldest_of_several(const lk_master_list *list, lk_kind kind)
 {
-    size_t pixels = lk_pixel_count(master->setup.shape);
-    for (int i = 0; i < self->list.count; i++)
-        pixels += lk_pixel_count(self->masters[i].setup.shape);
-    return self->list.count == 0 ||
-           (self->list.count < LK_MAX_MASTERS && pixels <= LK_MAX_MASTER_PIXELS);
+    for (int i = 0; i < list->count; i++)
+        if (list->at[i].kind == kind && !is_latest_of_kind(list, i))
+            return i;
+    return -1;
 }
 
-/* Every flat needs a dark, so the flats go first. */
-static void remove_oldest(lk_master_set *self)
+/* Every flat needs a dark, so the flats go first. The set must have several of some kind. */
+static void drop_oldest(lk_master_set *self)
 {
-    int number = 0;
-    while (number < self->list.count && self->masters[number].kind != LK_FLAT)
-        number++;
-    remove_at(self, number % self->list.count);
+    const int flat = find_oldest_of_several(&self->list, LK_FLAT);
+    remove_at(self, flat >= 0 ? flat : find_oldest_of_several(&self->list, LK_DARK));
+    self->dropped++;
 }
 
 bool lk_master_set_add(lk_master_set *self, lk_master_frame *master, const char *file,
@@ -308,13 +326,15 @@ bool lk_master_set_add(lk_master_set *self, lk_master_frame *master, const char 
     }
     for (int same; (same = find_same(self, master)) >= 0;)
         remove_at(self, same);
-    while (!has_room(self, master))
-        remove_oldest(self);
+    if (self->list.count == LK_MAX_MASTERS)
+        drop_oldest(self);
     const int number = self->list.count++;
     self->list.at[number] = (struct lk_listed_master){master->kind, master->setup, maps};
     self->masters[number] = *master;
     self->series[number] = series;
     master->pixels = NULL;
     master->is_unreliable = NULL;
+    while (lk_master_list_further_bytes(&self->list) > self->max_further_bytes)
+        drop_oldest(self);
     return master->kind == LK_FLAT || refresh_flats(self, &master->setup.shape, error);
 }

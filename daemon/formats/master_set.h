@@ -8,8 +8,7 @@
 
 #include "daemon/formats/master_frame.h"
 
-/* A set drops its oldest masters beyond this count, or beyond LK_MAX_MASTER_PIXELS in all. */
-enum { LK_MAX_MASTERS = 128, LK_MAX_MASTER_PIXELS = 200 * 1000 * 1000 };
+enum { LK_MAX_MASTERS = 128 };
 
 /* The masters as choosing needs them, the oldest first. A copy must be retained to be kept. */
 typedef struct lk_master_list {
@@ -25,6 +24,9 @@ typedef struct lk_master_list {
 void lk_master_list_retain(const lk_master_list *self);
 void lk_master_list_release(const lk_master_list *self);
 
+/* The memory for all but the latest dark and the latest flat, which a burst's cost includes. */
+size_t lk_master_list_further_bytes(const lk_master_list *self);
+
 /* Chooses for bursts. Zero it at first, and drop `previous` at the end. */
 typedef struct lk_master_choice {
     lk_calibration *previous; /* is returned again if it can be, as scoring keeps its plans by it */
@@ -38,8 +40,13 @@ typedef struct lk_master_choice {
 lk_calibration *lk_master_list_choose(const lk_master_list *self, const lk_channel_params *params,
                                       const lk_master_setup *setup, lk_master_choice *choice);
 
-/* A zeroed set is empty. */
+/*
+ * A zeroed set is empty. Beyond LK_MAX_MASTERS, or beyond `max_further_bytes`, it drops its oldest
+ * masters, but never its latest dark and flat.
+ */
 typedef struct lk_master_set {
+    size_t max_further_bytes; /* The owner sets it, by `lk_memory_master_bytes`. */
+    int dropped;              /* counts the masters that were dropped for those limits */
     lk_master_list list;
     lk_master_frame masters[LK_MAX_MASTERS]; /* in the order of `list` */
     int64_t series[LK_MAX_MASTERS];          /* likewise; see `lk_master_set_prepare` */

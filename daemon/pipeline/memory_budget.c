@@ -50,6 +50,12 @@ static size_t total_bytes(lk_memory_limit limit)
     return limit.bytes ? limit.bytes + limits.base_bytes : limits.default_total_bytes;
 }
 
+/* Half is left for bursts. */
+size_t lk_memory_master_bytes(lk_memory_limit limit)
+{
+    return (limit.bytes ? limit.bytes : limits.default_total_bytes) / 2;
+}
+
 /*
  * ZeroMQ limits a queue by count, and stalls a connection whose count is changed. So under a limit
  * it is the least that ZeroMQ allows, whatever the frames' size turns out to be.
@@ -173,10 +179,10 @@ bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error)
                    cost->wanted_mib);
 }
 
-/* Adds the socket's queues and the post-stages' memory to `sum`. */
+/* Adds the socket's queues, and the memory of the post-stages and the masters, to `sum`. */
 static size_t bytes_in_use(const lk_memory_budget *self, const lk_burst_cost *sum)
 {
-    return sum_bytes(sum, self->limit, self->peers) + self->post_bytes;
+    return sum_bytes(sum, self->limit, self->peers) + self->post_bytes + self->master_bytes;
 }
 
 bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_cost *cost,
@@ -186,7 +192,8 @@ bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_c
         return true;
     const size_t counted_bytes = sum_bytes(cost, self->limit, 1) + cost->post_bytes;
     const size_t more_bytes = bytes_in_use(self, cost) - counted_bytes;
-    return lk_fail(error, "memory_mib has no room for %sa frame from %d sender%s; set it to %zu",
+    return lk_fail(error, "memory_mib has no room for %s%sa frame from %d sender%s; set it to %zu",
+                   self->master_bytes ? "the masters and " : "",
                    self->post_bytes ? "the post-stages and " : "", self->peers,
                    self->peers == 1 ? "" : "s", cost->wanted_mib + LK_CEIL_DIV(more_bytes, LK_MIB));
 }

@@ -33,6 +33,9 @@ typedef struct lk_burst_cost {
 /* The size of the arena. */
 size_t lk_memory_pixel_bytes(lk_memory_limit limit);
 
+/* The most that the masters of "latest" may take, besides one dark and one flat. */
+size_t lk_memory_master_bytes(lk_memory_limit limit);
+
 /* How many frames the socket may queue from each sender. */
 int lk_memory_queued_frames(lk_memory_limit limit);
 
@@ -62,6 +65,7 @@ typedef struct lk_memory_budget {
     int peers;      /* the socket's connections; the owner keeps this up to date */
     /* The part of the arena that released bursts still occupy. The owner keeps this up to date. */
     size_t retained_bytes;
+    size_t master_bytes; /* for the masters besides one dark and one flat; likewise */
 
     int count;
     struct lk_reservation {
@@ -84,8 +88,8 @@ bool lk_memory_budget_open(lk_memory_budget *self, lk_memory_limit limit, lk_bac
 void lk_memory_budget_close(lk_memory_budget *self);
 
 /*
- * Fails if a burst of this `cost`, even alone, leaves too little for the socket's queues and the
- * post-stages. Neither of those can be held back, so the limit will then be exceeded.
+ * Fails if a burst of this `cost`, even alone, leaves too little for the socket's queues, the
+ * post-stages and the masters. None of those can be held back, so the limit will then be exceeded.
  */
 bool lk_memory_budget_check_total(const lk_memory_budget *self, const lk_burst_cost *cost,
                                   lk_error *error);

@@ -77,6 +77,11 @@ void lk_pipeline_set_peers(lk_pipeline *self, int peers)
     self->memory.peers = LK_MAX(peers, 1);
 }
 
+void lk_pipeline_set_master_bytes(lk_pipeline *self, size_t bytes)
+{
+    self->memory.master_bytes = self->memory.limit.bytes ? bytes : 0;
+}
+
 void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params)
 {
     lk_calibration_ref(params->scoring.calibration);

@@ -19,6 +19,7 @@ static void refresh(lk_latest_masters *self)
 {
     if (!lk_master_builder_refresh(self->builder, &self->built, &self->built_version))
         return;
+    self->further_bytes = lk_master_list_further_bytes(&self->built.list);
     json_object_clear(self->reported);
     lk_calibration_unref(self->choice.previous);
     self->choice.previous = NULL;

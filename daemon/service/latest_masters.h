@@ -19,6 +19,7 @@ typedef struct lk_latest_masters {
 
     lk_built_masters built;
     int64_t built_version;
+    size_t further_bytes; /* `lk_master_list_further_bytes` of `built` */
     lk_master_choice choice;
     json_t *reported; /* Its keys are the lacks that have raised an alarm. It may be NULL. */
 

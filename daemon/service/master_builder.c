@@ -111,6 +111,20 @@ static void build_from(lk_master_builder *self, const job *next)
     }
 }
 
+static void report_dropped(lk_master_builder *self)
+{
+    if (self->set.dropped == 0)
+        return;
+    lk_error reason;
+    lk_error_set(
+        &reason,
+        "no room for %d of the oldest masters, which are no longer in use; a channel holds "
+        "up to %d, in half of memory_mib",
+        self->set.dropped, LK_MAX_MASTERS);
+    raise_alarm(self, &reason);
+    self->set.dropped = 0;
+}
+
 static void *run(void *argument)
 {
     lk_master_builder *self = argument;
@@ -119,6 +133,7 @@ static void *run(void *argument)
         apply_params(self);
         if (next.address.name[0] && self->is_loaded)
             build_from(self, &next);
+        report_dropped(self);
         self->done = LK_MAX(self->done, next.ticket);
         lk_snapshot_publish(self->shared_masters, &(lk_built_masters){self->set.list, self->done});
         for (size_t i = 0; i < json_array_size(self->events); i++)
@@ -148,6 +163,8 @@ lk_master_builder *lk_master_builder_start(const lk_channel_context *context, lk
     if (!self)
         return NULL;
     self->context = context;
+    self->set.max_further_bytes = lk_memory_master_bytes(
+        lk_settings_memory(&context->settings->channels[context->number], true));
     /* The series of earlier bursts are negative, to keep them apart from the receiver's. */
     self->earlier_series.number = INT64_MIN;
     const lk_snapshot_type params_type = {sizeof(lk_channel_params), lk_retain_params,
@@ -234,7 +251,8 @@ int64_t lk_master_builder_submit(lk_master_builder *self, const lk_manifest *man
     /* A manifest gives the burst's day only in the paths of its frames. */
     const lk_manifest_frame *frame = manifest->frames;
     while (!frame->path)
-        frame++;
+        if (++frame == manifest->frames + manifest->frame_count)
+            return 0;
     lk_append(next.address.day, sizeof next.address.day, "%s",
               basename(lk_path_ancestor(frame->path, 2).text));
     lk_append(next.address.name, sizeof next.address.name, "%s", manifest->name);

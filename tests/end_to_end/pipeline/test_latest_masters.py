@@ -277,3 +277,37 @@ def test_frames_of_any_size_and_number_make_masters(harness):
         assert all(masters(event)) == (rows > 1), event["reason"]
     assert daemon.log.count(": master ") == 10
     harness.lucky("verify", daemon.root)
+
+
+def test_masters_stay_within_half_of_memory_mib(harness):
+    """At 14 bytes a pixel, half a MiB holds twelve masters besides the last dark and flat."""
+    daemon = harness.daemon(memory_mib=1, **LATEST).start()
+    sender, events = daemon.sender(), daemon.subscriber()
+
+    def used(wavelength):
+        return masters(sender.store(FRAMES, cards={"WAVELNTH": wavelength}))
+
+    sender.store(DARKS, kind="dark", burst="d")
+    for wavelength in range(500, 513):
+        sender.store(FLATS[:3], kind="flat", burst=f"f{wavelength}", cards={"WAVELNTH": wavelength})
+    assert used(500) == ["d.dark.fits", "f500.flat.fits"]
+    sender.store(FLATS[:3], kind="flat", burst="f513", cards={"WAVELNTH": 513})
+    assert "no room for 1 of the oldest masters" in next_alarm(events, "calibration")["reason"]
+    assert [used(wavelength)[1] for wavelength in (500, 501)] == [None, "f501.flat.fits"]
+
+    again = ("rank", daemon.root, "--set=flat=latest")
+    assert "raise memory_mib" in harness.lucky(*again, "--set=memory_mib=1", status=1).stderr
+    harness.lucky(*again)
+
+
+@pytest.mark.many_pixels
+def test_the_memory_that_the_daemon_asks_for_includes_its_masters(harness):
+    """A burst of these needs 84 MiB and a further master 13, and the limit allows 64 + 28."""
+    daemon = harness.daemon(memory_mib=28, **LATEST).start()
+    sender, events = daemon.sender(), daemon.subscriber()
+    frames = np.tile(DARKS, (1, 20, 16))
+    for exposure in (1, 2):
+        sender.store(frames[:2], kind="dark", cards={"EXPTIME": exposure})
+        assert "memory_mib" not in daemon.log
+        sender.store(frames, kind="other")
+    assert "no room for the masters" in next_alarm(events, "memory")["reason"]

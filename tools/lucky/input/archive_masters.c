@@ -74,10 +74,12 @@ static void report(const lk_master_build *build, const lk_master_result *result,
 
 /* Takes in the bursts before `end`. Going back past a dark or a flat means starting again. */
 static bool advance(replay *self, const lk_stored_bursts *bursts, size_t end,
-                    const lk_channel_params *params, lk_error *error)
+                    const lk_channel_settings *settings, lk_error *error)
 {
+    const lk_channel_params *params = &settings->params;
     if (end < self->built_until)
         reset(self);
+    self->set.max_further_bytes = lk_memory_master_bytes(lk_settings_memory(settings, false));
     if (!lk_master_set_use_files(&self->set, params->scoring.calibration, error))
         return false;
     for (; self->done < end; self->done++) {
@@ -122,7 +124,7 @@ static bool read_setup(const lk_stored_burst *burst, int index, lk_master_setup 
 }
 
 lk_calibration *lk_archive_masters_choose(lk_archive_masters **list, const lk_stored_burst *burst,
-                                          int index, const lk_channel_params *params,
+                                          int index, const lk_channel_settings *settings,
                                           lk_error *error)
 {
     lk_master_setup setup;
@@ -136,10 +138,10 @@ lk_calibration *lk_archive_masters_choose(lk_archive_masters **list, const lk_st
     replay *const replays[] = {&self->so_far, &self->whole_day};
     for (int i = 0; i < LK_LENGTH(replays); i++) {
         replay *each = replays[i];
-        if (!advance(each, &self->bursts, i == 0 ? place : self->bursts.count, params, error))
+        if (!advance(each, &self->bursts, i == 0 ? place : self->bursts.count, settings, error))
             return NULL;
         lk_calibration *maps =
-            lk_master_list_choose(&each->set.list, params, &setup, &each->choice);
+            lk_master_list_choose(&each->set.list, &settings->params, &setup, &each->choice);
         if (!each->choice.lack.text[0] && (maps || lk_fail_memory(error)))
             return maps;
         lk_calibration_unref(maps);
@@ -148,5 +150,7 @@ lk_calibration *lk_archive_masters_choose(lk_archive_masters **list, const lk_st
                  "its day and the one before have %s; give a file with --set dark=FILE or "
                  "flat=FILE, or none with dark= or flat=",
                  self->whole_day.choice.lack.text);
+    if (self->whole_day.set.dropped > 0)
+        lk_append(error->text, sizeof error->text, "; or raise memory_mib, to hold more masters");
     return NULL;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/archive/burst_list.h"
+#include "daemon/config/settings.h"
 
 /* A list with an element for each channel. NULL is an empty one. */
 typedef struct lk_archive_masters lk_archive_masters;
@@ -15,8 +16,8 @@ void lk_archive_masters_free(lk_archive_masters *self);
 
 /*
  * Returns a new reference to the calibration of the group that has frame `index`. The calibration
- * in `params` is that of the settings which name files. If a master is lacking it returns NULL.
+ * in `settings` is that of the settings which name files. If a master is lacking it returns NULL.
  */
 lk_calibration *lk_archive_masters_choose(lk_archive_masters **list, const lk_stored_burst *burst,
-                                          int index, const lk_channel_params *params,
+                                          int index, const lk_channel_settings *settings,
                                           lk_error *error);

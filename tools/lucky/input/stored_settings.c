@@ -188,16 +188,16 @@ static bool add_latest_masters(lk_stored_settings *self, const lk_stored_burst *
                                const lk_manifest_frame *frame, lk_calibration **maps,
                                lk_error *error)
 {
-    lk_channel_params params = self->settings.defaults.params;
-    if (!lk_uses_latest_masters(&params))
+    lk_channel_settings channel = self->settings.defaults;
+    if (!lk_uses_latest_masters(&channel.params))
         return true;
-    params.scoring.calibration = *maps;
+    channel.params.scoring.calibration = *maps;
     const lk_path key = lk_path_of("%s\n%d", burst->manifest_path, frame->group);
     if (!(*maps = find_cached(self, burst->channel, key.text))) {
-        *maps = lk_archive_masters_choose(&self->masters, burst, frame->index, &params, error);
+        *maps = lk_archive_masters_choose(&self->masters, burst, frame->index, &channel, error);
         add_to_cache(self, burst->channel, key.text, *maps);
     }
-    lk_calibration_unref(params.scoring.calibration);
+    lk_calibration_unref(channel.params.scoring.calibration);
     return *maps != NULL;
 }
 
