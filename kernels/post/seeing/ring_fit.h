@@ -21,7 +21,7 @@ typedef struct lk_seeing_ring {
 typedef struct lk_seeing_rings {
     int fft_side; /* Ring i is at i / `fft_side` cycles per pixel. It is 0 if nothing was added. */
     int window;   /* the tiles' shorter side, in pixels */
-    int frames;   /* the most in any one tile */
+    int frames;   /* about the most in any one tile, over all its runs */
     lk_seeing_ring at[LK_SEEING_MAX_RINGS];
 } lk_seeing_rings;
 

@@ -362,14 +362,15 @@ static bool analyse_tile(lk_seeing_meter *self, const float *cutouts, lk_shape s
     return true;
 }
 
-static void add_to_rings(lk_seeing_meter *self)
+/* The current frames are one of so many `runs` of their tile. */
+static void add_to_rings(lk_seeing_meter *self, int runs)
 {
     lk_seeing_rings *rings = &self->rings;
     add_band_to_rings(self, rings);
     add_rest_to_rings(self, rings);
     rings->fft_side = self->side;
     rings->window = self->stack.window;
-    rings->frames = LK_MAX(rings->frames, self->stack.count);
+    rings->frames = LK_MAX(rings->frames, runs * self->stack.count);
 }
 
 int lk_seeing_run_count(int count)
@@ -383,7 +384,7 @@ void lk_seeing_meter_add_run(lk_seeing_meter *self, const float *cutouts, lk_sha
     const int runs = lk_seeing_run_count(count), first = count * run / runs;
     const int length = count * (run + 1) / runs - first;
     if (analyse_tile(self, cutouts + first * lk_pixel_count(shape), shape, length))
-        add_to_rings(self);
+        add_to_rings(self, runs);
 }
 
 void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk_shape shape,
@@ -391,7 +392,7 @@ void lk_seeing_meter_add_unmoved(lk_seeing_meter *self, const float *cutouts, lk
 {
     if (analyse_tile(self, cutouts, shape, count) &&
         lk_moving_share(&self->stack, &self->aligned) >= limits.min_moving_share)
-        add_to_rings(self);
+        add_to_rings(self, 1);
 }
 
 void lk_seeing_meter_merge(lk_seeing_meter *self, const lk_seeing_meter *other)
