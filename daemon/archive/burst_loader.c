@@ -183,7 +183,7 @@ bool lk_burst_loader_open(lk_burst_loader *self, const lk_channel_params *params
         return lk_fail_memory(error);
     }
     self->burst->capacity = 1;
-    self->burst->loader = (lk_frame_loader){load_with_pixels, self};
+    self->burst->loader = (lk_frame_loader){load_with_pixels, .context = self};
     for (int i = 0; i < manifest->frame_count; i++)
         self->burst->slots[i].verdict = manifest->frames[i].verdict;
     return true;

@@ -35,8 +35,7 @@ static bool score_test_frame(lk_scorer *scorer, uint16_t *pixels, lk_error *erro
     lk_score_job *job =
         lk_scorer_begin(scorer, &(lk_score_params){.metric = LK_GRADIENT}, format, 1, error);
     const bool ok =
-        job &&
-        lk_score_job_measure(job, 0, (lk_frame_location){.host = pixels}, (lk_cutout){0}, error) &&
+        job && lk_score_job_measure(job, &(lk_run_location){.count = 1, .host = pixels}, error) &&
         lk_score_job_score(job, (const bool[]){true}, scores, error) &&
         (scores->of[0] > 0 || lk_fail(error, "the GPU gave a test frame no score"));
     lk_score_job_end(job);

@@ -19,10 +19,9 @@ typedef struct call {
     lk_score_job *job;
     lk_score_params params;
     lk_format format;
-    int count, index;
-    lk_frame_location frame;
+    int count;
+    lk_run_location frames;
     const void *frame_stats;
-    lk_cutout cutout;
     void *memory;
     size_t bytes;
     bool use[LK_MAX_FRAMES];
@@ -69,7 +68,7 @@ static bool begin_task(void *context, lk_error *error)
 static bool measure_task(void *context, lk_error *error)
 {
     const call *c = start_task(context);
-    return lk_score_job_measure(c->job, c->index, c->frame, c->cutout, error);
+    return lk_score_job_measure(c->job, &c->frames, error);
 }
 
 static bool frame_stats_task(void *context, lk_error *error)
@@ -160,14 +159,12 @@ lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params
     return job;
 }
 
-bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index,
-                             lk_frame_location frame, lk_cutout cutout, lk_error *error)
+bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job,
+                             const lk_run_location *frames, lk_error *error)
 {
     if (!start_call(self, job, error))
         return false;
-    self->call.index = index;
-    self->call.frame = frame;
-    self->call.cutout = cutout;
+    self->call.frames = *frames;
     return run(self, measure_task, error);
 }
 

@@ -24,8 +24,8 @@ void lk_timed_scorer_free(lk_timed_scorer *self);
 
 lk_score_job *lk_timed_scorer_begin(lk_timed_scorer *self, const lk_score_params *params,
                                     lk_format format, int count, lk_error *error);
-bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job, int index,
-                             lk_frame_location frame, lk_cutout cutout, lk_error *error);
+bool lk_timed_scorer_measure(lk_timed_scorer *self, lk_score_job *job,
+                             const lk_run_location *frames, lk_error *error);
 const void *lk_timed_scorer_frame_stats(lk_timed_scorer *self, lk_score_job *job, lk_error *error);
 void lk_timed_scorer_end(lk_timed_scorer *self, lk_score_job *job);
 void lk_timed_scorer_trim(lk_timed_scorer *self);

@@ -99,7 +99,7 @@ void lk_burst_set_calibration(lk_burst *self, lk_calibration *calibration)
 /* Returns the position of frame `index` within `pixels`, in frames. */
 static int place_of(const lk_burst *self, int index)
 {
-    return (self->whole_indices ? self->whole_indices[index] : index) % self->capacity;
+    return lk_burst_whole_index(self, index) % self->capacity;
 }
 
 void *lk_burst_pixels(const lk_burst *self, int index)

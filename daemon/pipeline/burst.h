@@ -62,10 +62,12 @@ typedef struct lk_group {
     lk_calibration *calibration; /* with a reference held; or NULL */
 } lk_group;
 
-/* Reads frame `index` from its file into lk_burst_pixels, unless it is there already. */
 typedef struct lk_frame_loader {
+    /* Reads frame `index` from its file into lk_burst_pixels, unless it is there already. */
     bool (*load)(void *context, int index, lk_error *error);
     void *context;
+    /* If not NULL, it is told of loaded frames just before a back end starts to read them. */
+    bool (*before_measuring)(void *context, int first, int count, lk_error *error);
 } lk_frame_loader;
 
 typedef struct lk_burst {
@@ -108,6 +110,9 @@ typedef struct lk_burst {
 
     /* The ranker's working state. */
     lk_score_job *job;
+    struct {
+        int first, count;
+    } pending;        /* the run of frames that `job` has yet to be given */
     lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
     bool is_screened; /* screening is done, and `region` is final */
     lk_calibration *hit_mask; /* with a reference held, or NULL (tracking/cosmic_rays.h) */
@@ -192,6 +197,12 @@ const char *lk_burst_end_time(const lk_burst *self);
 
 /* Puts `sender` first in `senders`. If they are full, the oldest is dropped. */
 void lk_burst_add_sender(lk_burst *self, const lk_sender *sender);
+
+/* Returns a frame's index in the whole burst, which differs only if `self` is one group of that. */
+static inline int lk_burst_whole_index(const lk_burst *self, int index)
+{
+    return self->whole_indices ? self->whole_indices[index] : index;
+}
 
 void *lk_burst_pixels(const lk_burst *self, int index);
 

@@ -116,6 +116,16 @@ static bool load_from_whole(void *context, int index, lk_error *error)
     return loader->load(loader->context, self->group->whole_indices[index], error);
 }
 
+/* The frames of a run are consecutive in the whole burst too. */
+static bool before_measuring_in_whole(void *context, int first, int count, lk_error *error)
+{
+    const group_context *self = context;
+    const lk_frame_loader *loader = &self->whole->loader;
+    return !loader->before_measuring ||
+           loader->before_measuring(loader->context, self->group->whole_indices[first], count,
+                                    error);
+}
+
 /*
  * Makes a burst of the frames at `indices`. Its slots borrow their texts from `whole`, so the
  * caller frees it with plain `free`.
@@ -272,7 +282,8 @@ bool lk_groups_rank(lk_burst *burst, const lk_calibration_chooser *chooser,
             break;
         group_context load_context = {burst, group};
         if (burst->loader.load)
-            group->loader = (lk_frame_loader){load_from_whole, &load_context};
+            group->loader =
+                (lk_frame_loader){load_from_whole, &load_context, before_measuring_in_whole};
         group->params.scoring.calibration = choose_calibration(burst, group, chooser);
         rank_group(context, group);
         burst->refused |= group->refused;

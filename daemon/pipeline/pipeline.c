@@ -9,6 +9,12 @@ enum { MAX_RELEASED_BURSTS = 4 };
 /* How often to check whether a post-stage has let go of a burst whose memory is needed. */
 enum { RETAINED_POLL_MS = 1 };
 
+/*
+ * Runs of frames that are not full are measured at most this often. So a fast camera's frames share
+ * their launches, and a slower camera's are measured as they arrive.
+ */
+enum { FLUSH_PERIOD_MS = 1 };
+
 lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channel_params *params,
                              lk_error *error)
 {
@@ -19,7 +25,7 @@ lk_pipeline *lk_pipeline_new(const lk_pipeline_options *options, const lk_channe
     self->senders_can_retry = options->senders_can_retry;
     self->senders.paused = options->paused;
     self->cache = options->cache;
-    self->keep_all_until_ns = INT64_MIN;
+    self->keep_all_until_ns = self->next_flush_ns = INT64_MIN;
     const lk_memory_limit limit = {options->memory_bytes, options->threads, .has_socket = true};
     lk_ranker_options ranker = options->ranker;
     ranker.device_pool_bytes = lk_memory_pixel_bytes(limit);
@@ -355,6 +361,21 @@ static int64_t expire(lk_pipeline *self, const lk_burst_list *list,
     return soonest_ns;
 }
 
+/* Returns when to call again, or INT64_MAX if no frame is left waiting. */
+static int64_t flush_runs(lk_pipeline *self)
+{
+    const bool is_due = self->now_ns >= self->next_flush_ns;
+    for (lk_burst *burst = self->open.first; burst; burst = burst->next) {
+        if (burst->pending.count == 0)
+            continue;
+        if (!is_due)
+            return self->next_flush_ns;
+        lk_ranker_flush(self->ranker, burst);
+        self->next_flush_ns = self->now_ns + FLUSH_PERIOD_MS * LK_NS_PER_MS;
+    }
+    return INT64_MAX;
+}
+
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
 {
     self->now_ns = now_ns;
@@ -365,7 +386,8 @@ int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns)
     const int64_t open_ns = self->waiting ? retry_ns : expire(self, &self->open, time_out);
     /* These time-outs run even while a frame waits for memory, since these bursts hold it. */
     const int64_t following_ns = expire(self, &self->following, give_up_following);
-    return LK_MIN(open_ns, following_ns);
+    const int64_t flush_ns = flush_runs(self);
+    return LK_MIN(LK_MIN(open_ns, following_ns), flush_ns);
 }
 
 void lk_pipeline_flush(lk_pipeline *self)

@@ -79,7 +79,7 @@ void lk_pipeline_keep_all(lk_pipeline *self, int64_t now_ns, int64_t until_ns);
  */
 void *lk_pipeline_frame_buffer(const lk_pipeline *self, const lk_frame *frame);
 
-/* Copies the frame in and starts measuring it. LK_RETRY and LK_REFUSED set `reason`. */
+/* Copies the frame in, to be measured. LK_RETRY and LK_REFUSED set `reason`. */
 lk_offer_result lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int64_t now_ns,
                                   lk_error *reason);
 
@@ -87,7 +87,10 @@ lk_offer_result lk_pipeline_offer(lk_pipeline *self, const lk_frame *frame, int6
 void lk_pipeline_add_leader_choice(lk_pipeline *self, const lk_leader_choice *choice,
                                    int64_t now_ns);
 
-/* Closes the bursts that have timed out. Returns when to call again, or INT64_MAX for never. */
+/*
+ * Closes the bursts that have timed out, and has waiting frames measured. Returns when to call
+ * again, or INT64_MAX for never.
+ */
 int64_t lk_pipeline_tick(lk_pipeline *self, int64_t now_ns);
 
 /* Delays all time-outs by `span_ns`, for which the caller was unable to receive frames. */

@@ -21,6 +21,7 @@ struct lk_pipeline {
     lk_leader_choices leader_choices;
     int64_t now_ns; /* from the latest call */
     int64_t keep_all_until_ns;
+    int64_t next_flush_ns; /* before this, runs of frames are measured only if they are full */
     size_t cards_bytes;
     lk_pipeline_stats stats;
 

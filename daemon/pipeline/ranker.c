@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/device/timed_scorer.h"
+#include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/dark_check.h"
 #include "daemon/pipeline/groups.h"
@@ -12,13 +13,16 @@
 #include "daemon/pipeline/tracking/clipped_star.h"
 #include "daemon/pipeline/tracking/cosmic_rays.h"
 #include "daemon/pipeline/tracking/cutouts.h"
+#include "kernels/cpu/backend.h"
 
 static const struct {
     /* This many frames of a burst are checked against the dark. They vote, as one may be broken. */
     int dark_checks;
     /* Cutouts that divide the quality by more than this have missed the target, and are dropped. */
     double max_quality_loss;
-} limits = {.dark_checks = 5, .max_quality_loss = 3};
+    /* A shorter burst is screened in less time than other threads would take to wake. */
+    int min_parallel_frames;
+} limits = {.dark_checks = 5, .max_quality_loss = 3, .min_parallel_frames = 256};
 
 struct lk_ranker {
     lk_ranker_options options;
@@ -137,6 +141,7 @@ static lk_score_params params_of(const lk_burst *burst)
 static bool begin_job(lk_ranker *self, lk_burst *burst)
 {
     const lk_score_params score_params = params_of(burst);
+    burst->pending.count = 0;
     burst->job = lk_timed_scorer_begin(scorer_of(self, burst), &score_params,
                                        lk_burst_scored_format(burst), burst->count, &burst->error);
     return burst->job != NULL;
@@ -146,27 +151,82 @@ static void end_job(lk_ranker *self, lk_burst *burst)
 {
     lk_timed_scorer_end(scorer_of(self, burst), burst->job);
     burst->job = NULL;
+    burst->pending.count = 0;
+}
+
+/* Returns the burst's block of the device pool, or NULL if its job cannot use one. */
+static lk_device_frames *usable_block(const lk_ranker *self, const lk_burst *burst)
+{
+    lk_device_frames *block = burst->device_frames;
+    return block && block->is_valid && scorer_of(self, burst) == self->primary ? block : NULL;
+}
+
+static bool is_uploaded(const lk_ranker *self, const lk_burst *burst, int index)
+{
+    const lk_device_frames *block = usable_block(self, burst);
+    return block && block->is_uploaded[lk_burst_whole_index(burst, index)];
+}
+
+static bool locate_on_host(lk_burst *burst, lk_run_location *run)
+{
+    const lk_frame_loader *loader = &burst->loader;
+    for (int i = run->first; i < run->first + run->count; i++)
+        if (!lk_burst_load_frame(burst, i, &burst->error))
+            return false;
+    run->host = lk_burst_scored_pixels(burst, run->first);
+    run->host_stride_bytes = lk_arena_stride(lk_burst_scored_format(burst));
+    return !loader->before_measuring ||
+           loader->before_measuring(loader->context, run->first, run->count, &burst->error);
 }
 
 /* A frame is uploaded to the burst's block of the device pool only the first time. */
-static bool measure(lk_ranker *self, lk_burst *burst, int index)
+static bool measure_pending(lk_ranker *self, lk_burst *burst)
 {
-    lk_device_frames *block = burst->device_frames;
-    lk_frame_location frame = {0};
-    bool is_uploaded = false;
-    if (block && block->is_valid && scorer_of(self, burst) == self->primary) {
-        const int whole_index = burst->whole_indices ? burst->whole_indices[index] : index;
-        frame.device = lk_device_frames_view(block, whole_index);
-        is_uploaded = block->is_uploaded[whole_index];
-        block->is_uploaded[whole_index] = true;
+    if (burst->pending.count == 0)
+        return true;
+    lk_run_location run = {.first = burst->pending.first, .count = burst->pending.count};
+    burst->pending.count = 0;
+    if (!is_uploaded(self, burst, run.first) && !locate_on_host(burst, &run))
+        return false;
+    lk_device_frames *block = usable_block(self, burst);
+    if (block) {
+        run.device = lk_device_frames_view(block, lk_burst_whole_index(burst, run.first));
+        memset(&block->is_uploaded[lk_burst_whole_index(burst, run.first)], true, run.count);
     }
-    if (!is_uploaded) {
-        if (!lk_burst_load_frame(burst, index, &burst->error))
+    for (int i = 0; i < run.count; i++)
+        run.cutouts[i] = burst->slots[run.first + i].cutout;
+    return lk_timed_scorer_measure(scorer_of(self, burst), burst->job, &run, &burst->error);
+}
+
+/* A run's frames are consecutive, both in its job and in memory. */
+static bool continues_run(const lk_ranker *self, const lk_burst *burst, int index)
+{
+    const int last = burst->pending.first + burst->pending.count - 1;
+    return burst->pending.count > 0 && index == last + 1 &&
+           lk_burst_whole_index(burst, index) == lk_burst_whole_index(burst, last) + 1 &&
+           is_uploaded(self, burst, index) == is_uploaded(self, burst, last);
+}
+
+/* A run also ends where the burst's memory does, since the next frame would lie at its start. */
+static bool is_run_full(const lk_ranker *self, const lk_burst *burst)
+{
+    const int count = burst->pending.count, last = burst->pending.first + count - 1;
+    if (is_uploaded(self, burst, last))
+        return count == LK_RUN_FRAMES;
+    return count == lk_run_length(lk_arena_stride(burst->format)) ||
+           (lk_burst_whole_index(burst, last) + 1) % burst->capacity == 0;
+}
+
+/* Adds a frame to the pending run, which is measured as soon as no other frame can join it. */
+static bool add_to_run(lk_ranker *self, lk_burst *burst, int index)
+{
+    if (!continues_run(self, burst, index)) {
+        if (!measure_pending(self, burst))
             return false;
-        frame.host = lk_burst_scored_pixels(burst, index);
+        burst->pending.first = index;
     }
-    return lk_timed_scorer_measure(scorer_of(self, burst), burst->job, index, frame,
-                                   burst->slots[index].cutout, &burst->error);
+    burst->pending.count++;
+    return !is_run_full(self, burst) || measure_pending(self, burst);
 }
 
 /* Begins a job and measures all that the burst holds so far. */
@@ -174,8 +234,8 @@ static bool restart_job(lk_ranker *self, lk_burst *burst)
 {
     bool ok = begin_job(self, burst);
     for (int i = 0; ok && i < burst->count; i++)
-        ok = burst->slots[i].verdict != LK_UNRANKED || measure(self, burst, i);
-    return ok;
+        ok = burst->slots[i].verdict != LK_UNRANKED || add_to_run(self, burst, i);
+    return ok && measure_pending(self, burst);
 }
 
 /*
@@ -290,7 +350,13 @@ static bool has_usable_job(lk_ranker *self, lk_burst *burst)
 
 static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
 {
-    if (burst->job && !burst->has_mixed_setups && !measure(self, burst, index))
+    if (burst->job && !burst->has_mixed_setups && !add_to_run(self, burst, index))
+        fail_over(self, burst);
+}
+
+void lk_ranker_flush(lk_ranker *self, lk_burst *burst)
+{
+    if (!measure_pending(self, burst))
         fail_over(self, burst);
 }
 
@@ -314,6 +380,13 @@ void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index)
     }
     measure_or_fail_over(self, burst, index);
     vote_on_dark(burst, index, burst->received - 1);
+}
+
+/* Returns the threads of whichever back end is the CPU, or NULL. */
+static lk_thread_pool *host_threads(const lk_ranker *self)
+{
+    lk_backend *last = self->options.fallback ? self->options.fallback : self->options.backend;
+    return last->ops == &lk_cpu_ops ? lk_cpu_thread_pool(last) : NULL;
 }
 
 typedef struct screening {
@@ -431,6 +504,8 @@ static bool refine_measurement(lk_ranker *self, lk_burst *burst)
 
 static bool score(lk_ranker *self, lk_burst *burst)
 {
+    self->summaries.thread_pool =
+        burst->count >= limits.min_parallel_frames ? host_threads(self) : NULL;
     const bool ok = (params_of(burst).with_frame_stats ? screen_and_score(self, burst)
                                                        : score_valid(self, burst, NULL)) &&
                     (burst->cutouts_are_final || refine_measurement(self, burst)) &&
@@ -468,8 +543,9 @@ static void select_frames(lk_ranker *self, lk_burst *burst)
 /* Ranks a burst whose frames are all of one group, and have been measured. */
 static void rank_single_group(lk_ranker *self, lk_burst *burst)
 {
-    if (has_usable_job(self, burst) &&
-        (score(self, burst) || (fail_over(self, burst) && score(self, burst))))
+    if (has_usable_job(self, burst))
+        lk_ranker_flush(self, burst);
+    if (burst->job && (score(self, burst) || (fail_over(self, burst) && score(self, burst))))
         select_frames(self, burst);
     else
         lk_leave_unranked(burst, burst->error.text);
@@ -577,8 +653,8 @@ bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shap
         lk_timed_scorer_begin(self->primary, &score_params, format, params->frames, error);
     const bool ok =
         job &&
-        lk_timed_scorer_measure(self->primary, job, 0, (lk_frame_location){.host = pixels},
-                                (lk_cutout){0}, error) &&
+        lk_timed_scorer_measure(self->primary, job, &(lk_run_location){.count = 1, .host = pixels},
+                                error) &&
         (!score_params.with_frame_stats ||
          lk_timed_scorer_frame_stats(self->primary, job, error)) &&
         lk_timed_scorer_score(self->primary, job, params->frames, self->use, NULL, &self->scores,

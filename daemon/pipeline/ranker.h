@@ -30,8 +30,13 @@ lk_ranker *lk_ranker_new(const lk_ranker_options *options, lk_error *error);
 void lk_ranker_free(lk_ranker *self);
 
 void lk_ranker_begin(lk_ranker *self, lk_burst *burst);
-/* Call it just after lk_burst_put. It only queues the measurement. */
+/*
+ * Call it just after lk_burst_put. It only queues the measurement, and holds small frames back in
+ * the burst's `pending` run until that is full.
+ */
 void lk_ranker_add_frame(lk_ranker *self, lk_burst *burst, int index);
+/* Queues the `pending` run as it stands. It changes no result, but shortens lk_ranker_finish. */
+void lk_ranker_flush(lk_ranker *self, lk_burst *burst);
 void lk_ranker_finish(lk_ranker *self, lk_burst *burst);
 
 /* Frees the scoring memory that is kept from earlier bursts. */

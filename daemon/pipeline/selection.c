@@ -1,21 +1,12 @@
 #include "daemon/pipeline/selection.h"
 
-#include <stdlib.h>
+#include "daemon/pipeline/statistics.h"
 
 int lk_keep_count(const lk_channel_params *params, int expected)
 {
     /* The 1e-9 is for halves that binary cannot represent: 0.35 x 90 comes out below 31.5. */
     const int share = (int)floor(params->keep * expected + 0.5 + 1e-9);
     return params->keep_count ? params->keep_count : LK_MAX(share, 1);
-}
-
-static int best_first(const void *a, const void *b, void *scores)
-{
-    const int i = *(const int *)a, j = *(const int *)b;
-    const double *score = scores;
-    if (score[i] != score[j])
-        return score[i] > score[j] ? -1 : 1;
-    return i - j;
 }
 
 void lk_select(lk_burst *burst, const lk_scores *scores)
@@ -32,7 +23,7 @@ void lk_select(lk_burst *burst, const lk_scores *scores)
             slot->reason = "no finite score";
         }
     }
-    qsort_r(order, valid, sizeof order[0], best_first, (void *)scores->of);
+    lk_sort_highest_first(order, valid, scores->of);
 
     burst->quality = scores->quality;
     burst->spread_to_noise = scores->spread_to_noise;

@@ -2,8 +2,9 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "kernels/base/common.h"
+#include "kernels/base/image.h"
 
 float lk_quantile(float *values, int count, float share)
 {
@@ -32,6 +33,36 @@ double lk_quantile_of_doubles(double *values, int count, double share)
 {
     qsort(values, count, sizeof *values, compare_doubles);
     return values[(int)(share * count)];
+}
+
+/* Returns byte `place` of an integer that falls as `key` rises. Adding 0 turns -0 into 0. */
+static uint8_t sorting_byte(double key, int place)
+{
+    const uint64_t sign = (uint64_t)1 << 63;
+    uint64_t bits;
+    memcpy(&bits, &(double){key + 0.0}, sizeof bits);
+    return (uint8_t)((bits & sign ? bits : ~(bits | sign)) >> 8 * place);
+}
+
+/* One pass of a radix sort. */
+static void sort_by_byte(int *to, const int *from, int count, const double *keys, int place)
+{
+    int next[1 + UINT8_MAX + 1] = {0};
+    for (int i = 0; i < count; i++)
+        next[1 + sorting_byte(keys[from[i]], place)]++;
+    for (int byte = 1; byte <= UINT8_MAX; byte++)
+        next[byte] += next[byte - 1];
+    for (int i = 0; i < count; i++)
+        to[next[sorting_byte(keys[from[i]], place)]++] = from[i];
+}
+
+void lk_sort_highest_first(int *indices, int count, const double *keys)
+{
+    int other[LK_MAX_FRAMES];
+    for (int place = 0; place < (int)sizeof *keys; place += 2) {
+        sort_by_byte(other, indices, count, keys, place);
+        sort_by_byte(indices, other, count, keys, place + 1);
+    }
 }
 
 int lk_sample_range(int count, int max_count, int *picked)

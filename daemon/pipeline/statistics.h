@@ -24,6 +24,12 @@ int lk_compare_numbers(double a, double b);
 double lk_quantile_of_doubles(double *values, int count, double share);
 
 /*
+ * Sorts up to LK_MAX_FRAMES `indices` by descending `keys[index]`, none of which may be NaN. Equal
+ * keys keep their order. For a long burst it is several times as fast as qsort.
+ */
+void lk_sort_highest_first(int *indices, int count, const double *keys);
+
+/*
  * Writes up to `max_count` numbers from 0 to `count` - 1 into `picked`, in ascending order, and
  * returns how many. They are spread over the whole range but follow no period, so they cannot keep
  * hitting one phase of a periodic signal. The same arguments always give the same sample.

@@ -60,7 +60,7 @@ lk_registration *lk_registration_new(const lk_registration_options *options, lk_
     if ((self->burst || lk_fail_memory(error)) &&
         (self->ranker = lk_ranker_new(&(lk_ranker_options){.backend = options->backend}, error))) {
         self->burst->capacity = 1;
-        self->burst->loader = (lk_frame_loader){load_for_ranker, self};
+        self->burst->loader = (lk_frame_loader){load_for_ranker, .context = self};
         lk_ranker_begin(self->ranker, self->burst);
         return self;
     }

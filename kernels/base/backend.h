@@ -20,6 +20,12 @@ extern const char *const lk_backend_names[LK_BACKEND_CHOICES + 1];
 enum {
     LK_MAX_GPUS = 64,
     LK_DEVICE_ROW_ALIGNMENT = 128, /* bytes; rows on a GPU are padded to it, for wide loads */
+    /*
+     * A run of frames is long enough with this many frames or bytes: its upload then takes longer
+     * than queueing its kernels does.
+     */
+    LK_RUN_FRAMES = 256,
+    LK_RUN_BYTES = 8 << 20,
 };
 
 typedef struct lk_backend_options {
@@ -30,12 +36,54 @@ typedef struct lk_backend_options {
     int gpu;                  /* the GPU's number, from 0 */
 } lk_backend_options;
 
-/* One measurement of one frame: `plan` says what to measure, and the result goes to `features`. */
+/* Frames of one format that lie `stride_bytes` apart, and are copied and measured together. */
+typedef struct lk_frame_run {
+    lk_view first;
+    size_t stride_bytes;
+    int count;
+} lk_frame_run;
+
+LK_INLINE lk_view lk_frame_run_at(lk_frame_run self, int index)
+{
+    self.first.pixels = (const char *)self.first.pixels + index * self.stride_bytes;
+    return self.first;
+}
+
+/* Returns up to `max_count` frames, from frame `first` on. */
+LK_INLINE lk_frame_run lk_frame_run_part(lk_frame_run self, int first, int max_count)
+{
+    return (lk_frame_run){lk_frame_run_at(self, first), self.stride_bytes,
+                          LK_MIN(self.count - first, max_count)};
+}
+
+/* Returns how many frames of `stride_bytes` in host memory make a full run. */
+static inline int lk_run_length(size_t stride_bytes)
+{
+    return (int)LK_MAX(LK_MIN(LK_RUN_BYTES / stride_bytes, (size_t)LK_RUN_FRAMES), 1);
+}
+
+/* Returns the same `area` of every frame. */
+static inline lk_frame_run lk_frame_run_cut(lk_frame_run self, lk_rect area)
+{
+    self.first = lk_view_cut(self.first, area);
+    return self;
+}
+
+/* One measurement of a run: `plan` says what to measure, and the results go to `features`. */
 typedef struct lk_measure_step {
     const lk_plan *plan;
-    void *features;   /* plan->feature_bytes of device memory */
-    lk_cutout cutout; /* used only by clarity */
+    void *features; /* device memory: plan->feature_bytes for each frame, one after another */
+    /* One for each frame, or NULL for zeros. Only clarity uses them. They are read in the call. */
+    const lk_cutout *cutouts;
 } lk_measure_step;
+
+/* Returns the step for the part of its run that starts at frame `first`. */
+static inline lk_measure_step lk_measure_step_from(lk_measure_step self, int first)
+{
+    self.features = (char *)self.features + first * self.plan->feature_bytes;
+    self.cutouts = self.cutouts ? self.cutouts + first : NULL;
+    return self;
+}
 
 typedef struct lk_rice_batch lk_rice_batch; /* kernels/rice/rice.h */
 
@@ -60,17 +108,15 @@ typedef struct lk_backend_ops {
     void (*unplan)(lk_backend *self, lk_plan *plan);
 
     /*
-     * Queues `count` steps for one frame in host memory. A GPU uploads only the part that they
-     * read, and only once. The pixels must not change until the queue has been finished.
+     * Queues `step_count` steps for a run in host memory. A GPU uploads little more than the part
+     * that they read, and only once. The pixels must not change until the queue has been finished.
+     * No result depends on how a burst is cut into runs.
      */
-    bool (*measure)(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
-                    lk_error *error);
-    /*
-     * Queues one step for each of `count` frames in device memory, which lie `stride_bytes` apart.
-     * Their features go one after another from `step.features`.
-     */
-    bool (*measure_resident)(lk_backend *self, lk_view first, size_t stride_bytes, int count,
-                             lk_measure_step step, lk_error *error);
+    bool (*measure)(lk_backend *self, lk_frame_run frames, const lk_measure_step *steps,
+                    int step_count, lk_error *error);
+    /* Queues one step for a run in device memory. */
+    bool (*measure_resident)(lk_backend *self, lk_frame_run frames, lk_measure_step step,
+                             lk_error *error);
     /*
      * Waits for the queue and scores `count` frames. Their features lie one after another, are
      * zeros if never measured, and stay intact, so they can be scored again. Only frames whose
@@ -90,11 +136,11 @@ typedef struct lk_backend_ops {
     /* Gives the whole GPU's free and total memory. */
     bool (*memory_info)(lk_backend *self, size_t *free_bytes, size_t *total_bytes, lk_error *error);
     /*
-     * Queues the copy of a frame from host memory into `to`, for work that is queued later. It may
+     * Queues the copy of a run from host memory into `to`, for work that is queued later. It may
      * overlap earlier work, which therefore must not use `to`. The pixels of `from` must not change
      * until the queue has been finished.
      */
-    bool (*upload)(lk_backend *self, lk_view to, lk_view from, lk_error *error);
+    bool (*upload)(lk_backend *self, lk_frame_run to, lk_frame_run from, lk_error *error);
     /* Queues the Rice coding of tiles. It has read the structure `batch` when it returns. */
     bool (*rice_encode)(lk_backend *self, const lk_rice_batch *batch, lk_error *error);
 } lk_backend_ops;
@@ -106,7 +152,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_10"
+#define LK_MODULE_SYMBOL "lk_module_ops_11"
 
 /*
  * Returns how many GPUs CUDA sees: 0 if there is no GPU, no driver or no CUDA module, and -1 if

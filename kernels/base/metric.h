@@ -70,7 +70,8 @@ typedef struct lk_plan {
     lk_rect area; /* the part of a frame that is measured */
     lk_correction correction;
     size_t feature_bytes; /* per frame; a multiple of the features' alignment */
-    size_t scratch_bytes; /* per thread of the CPU back end */
+    size_t scratch_bytes; /* per thread of the CPU back end, or for a GPU's queue */
+    int batch_frames;     /* the most frames that a GPU's kernels measure at once; 0 for any */
     void *state;          /* private to the metric */
 } lk_plan;
 

@@ -11,6 +11,9 @@
 /* Eight threads outrun one ZeroMQ connection with every metric; more only cost memory. */
 enum { MAX_DEFAULT_THREADS = 8 };
 
+/* A thread takes small frames until it has this many pixels, which take far longer than waking. */
+enum { TASK_PIXELS = 512 * 512 };
+
 /* A block of more than `large_bytes` gets huge pages, and is cleared by all threads. */
 static const size_t huge_page_bytes = 2 * LK_MIB, large_bytes = 8 * LK_MIB;
 
@@ -171,7 +174,7 @@ LK_INLINE void correct_area(lk_pixel_type type, lk_correction correction, lk_vie
     }
 }
 
-LK_INLINE void measure_copy(lk_simd simd, const lk_measure_step *step, lk_view area, char *scratch)
+LK_INLINE void measure_copy(lk_simd simd, const lk_frame_step *step, lk_view area, char *scratch)
 {
     const lk_plan *plan = step->plan;
     float *copy = (float *)(scratch + copy_offset(plan));
@@ -180,13 +183,13 @@ LK_INLINE void measure_copy(lk_simd simd, const lk_measure_step *step, lk_view a
         step, lk_view_of(copy, (lk_format){{area.rows, area.cols}, LK_FLOAT32}), scratch);
 }
 
-static void measure_copy_baseline(const lk_measure_step *step, lk_view area, void *scratch)
+static void measure_copy_baseline(const lk_frame_step *step, lk_view area, void *scratch)
 {
     measure_copy(LK_SIMD_BASELINE, step, area, scratch);
 }
 
 LK_TARGET_AVX2
-static void measure_copy_avx2(const lk_measure_step *step, lk_view area, void *scratch)
+static void measure_copy_avx2(const lk_frame_step *step, lk_view area, void *scratch)
 {
     measure_copy(LK_SIMD_AVX2, step, area, scratch);
 }
@@ -206,31 +209,49 @@ static void cpu_unplan(lk_backend *self, lk_plan *plan)
         metrics[plan->params.metric]->unplan(plan->state);
 }
 
-static bool cpu_measure(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
-                        lk_error *error)
+static lk_cutout cutout_at(lk_measure_step step, int index)
+{
+    return step.cutouts ? step.cutouts[index] : (lk_cutout){0};
+}
+
+/* Queues a task for each stretch of the frames that has one cutout. */
+static void submit_step(lk_backend *self, lk_frame_run frames, lk_measure_step step)
 {
     static lk_cpu_measure *const copying[LK_SIMD_LEVELS] = {measure_copy_baseline,
                                                             measure_copy_avx2};
-    (void)error;
-    for (const lk_measure_step *step = steps; step < steps + count; step++) {
-        const lk_plan *plan = step->plan;
-        lk_cpu_measure *measure =
-            (needs_copy(plan) ? copying : metrics[plan->params.metric]->measure)[lk_cpu_simd(self)];
-        lk_thread_pool_submit(lk_cpu_thread_pool(self),
-                              (lk_measure_task){measure, *step, lk_view_cut(frame, plan->area)});
+    const lk_plan *plan = step.plan;
+    lk_cpu_measure *measure =
+        (needs_copy(plan) ? copying : metrics[plan->params.metric]->measure)[lk_cpu_simd(self)];
+    const lk_frame_run areas = lk_frame_run_cut(frames, plan->area);
+    for (int first = 0, end = 1; end <= frames.count; end++) {
+        const lk_cutout cutout = cutout_at(step, first);
+        if (end < frames.count && cutout_at(step, end).row == cutout.row &&
+            cutout_at(step, end).col == cutout.col)
+            continue;
+        const lk_frame_step own = {plan, lk_measure_step_from(step, first).features, cutout};
+        lk_thread_pool_submit(
+            lk_cpu_thread_pool(self),
+            (lk_measure_task){measure, own, lk_frame_run_part(areas, first, end - first)});
+        first = end;
     }
+}
+
+static bool cpu_measure(lk_backend *self, lk_frame_run frames, const lk_measure_step *steps,
+                        int step_count, lk_error *error)
+{
+    (void)error;
+    const int per_task = LK_CEIL_DIV(TASK_PIXELS, frames.first.rows * frames.first.cols);
+    for (int first = 0; first < frames.count; first += per_task)
+        for (int i = 0; i < step_count; i++)
+            submit_step(self, lk_frame_run_part(frames, first, per_task),
+                        lk_measure_step_from(steps[i], first));
     return true;
 }
 
-static bool cpu_measure_resident(lk_backend *self, lk_view frame, size_t stride_bytes, int count,
-                                 lk_measure_step step, lk_error *error)
+static bool cpu_measure_resident(lk_backend *self, lk_frame_run frames, lk_measure_step step,
+                                 lk_error *error)
 {
-    for (int i = 0; i < count; i++) {
-        cpu_measure(self, frame, &step, 1, error);
-        frame.pixels = (const char *)frame.pixels + stride_bytes;
-        step.features = (char *)step.features + step.plan->feature_bytes;
-    }
-    return true;
+    return cpu_measure(self, frames, &step, 1, error);
 }
 
 static bool cpu_score(lk_backend *self, const lk_plan *plan, void *features, int count,

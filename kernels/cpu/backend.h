@@ -17,21 +17,21 @@ lk_simd lk_cpu_simd(const lk_backend *backend);
  * Measures one frame on a thread of the pool, in parallel with other calls for the same plan.
  * `scratch` is that thread's, and aligned to 64 bytes.
  */
-typedef void lk_cpu_measure(const lk_measure_step *step, lk_view area, void *scratch);
+typedef void lk_cpu_measure(const lk_frame_step *step, lk_view area, void *scratch);
 
 /*
  * Defines the lk_cpu_measure functions FUNCTION_baseline and FUNCTION_avx2, which compile the
  * LK_INLINE `function` for each lk_simd level.
  */
-#define LK_SIMD_MEASURES(function)                                                            \
-    static void function##_baseline(const lk_measure_step *step, lk_view area, void *scratch) \
-    {                                                                                         \
-        function(step, area, scratch);                                                        \
-    }                                                                                         \
-    LK_TARGET_AVX2 static void function##_avx2(const lk_measure_step *step, lk_view area,     \
-                                               void *scratch)                                 \
-    {                                                                                         \
-        function(step, area, scratch);                                                        \
+#define LK_SIMD_MEASURES(function)                                                          \
+    static void function##_baseline(const lk_frame_step *step, lk_view area, void *scratch) \
+    {                                                                                       \
+        function(step, area, scratch);                                                      \
+    }                                                                                       \
+    LK_TARGET_AVX2 static void function##_avx2(const lk_frame_step *step, lk_view area,     \
+                                               void *scratch)                               \
+    {                                                                                       \
+        function(step, area, scratch);                                                      \
     }
 
 typedef struct lk_cpu_metric {

@@ -13,6 +13,7 @@ enum {
     /* The queue is short so that a burst's ranking never waits long behind the next burst. */
     QUEUE_LENGTH = 64,
     SCRATCH_ALIGNMENT = 64, /* bytes; a cache line, which no two threads may share */
+    RANGES_PER_THREAD = 4,  /* so that a thread that starts late does not hold up the loop */
 };
 
 /* Holds one iteration of a loop if `body` is set, and otherwise a `measurement`. */
@@ -32,6 +33,14 @@ struct lk_thread_pool {
     pthread_t threads[];
 };
 
+static void measure_frames(lk_measure_task task, void *scratch)
+{
+    for (int i = 0; i < task.areas.count; i++) {
+        task.measure(&task.step, lk_frame_run_at(task.areas, i), scratch);
+        task.step.features = (char *)task.step.features + task.step.plan->feature_bytes;
+    }
+}
+
 static void *run(void *argument)
 {
     lk_thread_pool *self = argument;
@@ -42,7 +51,7 @@ static void *run(void *argument)
         if (next.body)
             next.body(next.context, next.index, scratch);
         else
-            next.measurement.measure(&next.measurement.step, next.measurement.area, scratch);
+            measure_frames(next.measurement, scratch);
         lk_queue_mark_done(self->queue);
     }
     return NULL;
@@ -115,6 +124,35 @@ void lk_thread_pool_parallel_for(lk_thread_pool *self, lk_loop_body *body, void 
         lk_queue_push(self->queue,
                       &(queue_entry){.body = body, .context = context, .index = index});
     lk_thread_pool_wait(self);
+}
+
+int lk_thread_pool_size(const lk_thread_pool *self)
+{
+    return self ? self->thread_count : 1;
+}
+
+typedef struct range_loop {
+    lk_range_body *body;
+    void *context;
+    int count, ranges;
+} range_loop;
+
+static void run_range(void *context, int index, void *scratch)
+{
+    const range_loop *loop = context;
+    (void)scratch;
+    loop->body(loop->context, index * loop->count / loop->ranges,
+               (index + 1) * loop->count / loop->ranges);
+}
+
+void lk_thread_pool_for_ranges(lk_thread_pool *self, lk_range_body *body, void *context, int count)
+{
+    if (!self) {
+        body(context, 0, count);
+        return;
+    }
+    range_loop loop = {body, context, count, LK_MIN(count, RANGES_PER_THREAD * self->thread_count)};
+    lk_thread_pool_parallel_for(self, run_range, &loop, loop.ranges);
 }
 
 void lk_thread_pool_wait(lk_thread_pool *self)

@@ -24,14 +24,21 @@ bool lk_thread_pool_reserve(lk_thread_pool *self, size_t scratch_bytes, lk_error
 /* Waits for the queued work, then returns the scratch pages to the system until their next use. */
 void lk_thread_pool_trim(lk_thread_pool *self);
 
-/* Stands for the call `measure(&step, area, scratch)`. */
+/* An lk_measure_step for one frame. */
+typedef struct lk_frame_step {
+    const lk_plan *plan;
+    void *features;
+    lk_cutout cutout;
+} lk_frame_step;
+
+/* Stands for a call of `measure` on each of the `areas`. `step` is that of the first. */
 typedef struct lk_measure_task {
-    void (*measure)(const lk_measure_step *step, lk_view area, void *scratch);
-    lk_measure_step step;
-    lk_view area;
+    void (*measure)(const lk_frame_step *step, lk_view area, void *scratch);
+    lk_frame_step step;
+    lk_frame_run areas;
 } lk_measure_task;
 
-/* Queues a frame's measurement. The caller waits only if the queue is full. */
+/* Queues a measurement for one thread. The caller waits only if the queue is full. */
 void lk_thread_pool_submit(lk_thread_pool *self, lk_measure_task measurement);
 
 /* Waits until all the queued work has finished. */
@@ -43,6 +50,18 @@ typedef void lk_loop_body(void *context, int index, void *scratch);
 /* Calls `body` in parallel for each index below `count`, and waits for all the queued work. */
 void lk_thread_pool_parallel_for(lk_thread_pool *self, lk_loop_body *body, void *context,
                                  int count);
+
+/* Returns the number of threads, or 1 for NULL. */
+int lk_thread_pool_size(const lk_thread_pool *self);
+
+/* The iterations of a parallel loop from `first` to `end` - 1. */
+typedef void lk_range_body(void *context, int first, int end);
+
+/*
+ * The same for iterations that are too short to queue one by one. If `self` is NULL, the calling
+ * thread makes them all.
+ */
+void lk_thread_pool_for_ranges(lk_thread_pool *self, lk_range_body *body, void *context, int count);
 
 /*
  * Defines two loop bodies that call `function`: FUNCTION_baseline for any processor, and

@@ -1,7 +1,8 @@
 /*
  * The CUDA back end. Frames are uploaded from pinned memory on one stream and measured on another,
- * so that the bus never waits for a kernel. They go to the caller's memory (`upload`) or into a
- * ring of staging buffers (`measure`). Events order the two streams, so the host need not wait.
+ * so that the bus never waits for a kernel. They go straight to the caller's memory if that has the
+ * same layout, and otherwise into a ring of staging buffers. Events order the two streams, so the
+ * host need not wait.
  */
 #include "kernels/cuda/kernel_api.cuh"
 
@@ -12,7 +13,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_10;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_11;
 
 namespace
 {
@@ -49,7 +50,8 @@ struct cuda {
     cudaEvent_t uploaded; /* recorded after each upload */
     staging_buffer staging[STAGING_BUFFERS];
     int next_staging;
-    buffer copy;       /* of an area that has to be corrected or aligned */
+    buffer copy;       /* of areas that have to be corrected or aligned */
+    buffer scratch;    /* `queue.scratch` */
     bool *use;         /* LK_MAX_FRAMES, on the device */
     lk_scores *scores; /* on the device */
 };
@@ -75,7 +77,7 @@ bool cuda_wait(lk_backend *backend, lk_error *error)
 void cuda_close(lk_backend *backend)
 {
     cuda *self = select_gpu(backend);
-    lk_cuda_free(self->copy.memory, self->use, self->scores);
+    lk_cuda_free(self->copy.memory, self->scratch.memory, self->use, self->scores);
     for (const staging_buffer &each : self->staging) {
         cudaFree(each.storage.memory);
         if (each.measured)
@@ -151,7 +153,7 @@ bool start(cuda *self, bool background, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_10, ""};
+    lk_backend base = {&lk_module_ops_11, ""};
     if (!describe_device(&base, options->gpu, error) ||
         !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
@@ -205,11 +207,37 @@ bool cuda_copy(lk_backend *backend, void *to, const void *from, size_t bytes, lk
            cuda_wait(backend, error);
 }
 
+/* A buffer only grows, and starts large enough for any run, so only a new shape waits. */
+bool reserve(cuda *self, buffer *storage, size_t bytes, lk_error *error)
+{
+    if (bytes <= storage->bytes)
+        return true;
+    bytes = LK_MAX(bytes, size_t{LK_RUN_BYTES});
+    if (!cuda_wait(&self->base, error))
+        return false;
+    cudaFree(storage->memory);
+    *storage = {};
+    /* Cleared, so that the padding that kernels load and ignore is never undefined. */
+    if (!lk_cuda_alloc(&storage->memory, bytes, error) ||
+        !cuda_clear(&self->base, storage->memory, bytes, error) || !cuda_wait(&self->base, error))
+        return false;
+    storage->bytes = bytes;
+    return true;
+}
+
 bool cuda_plan(lk_backend *backend, lk_plan *plan, lk_error *error)
 {
-    const lk_cuda_queue &queue = select_gpu(backend)->queue;
-    return lk_cuda_correction_upload(queue, plan, error) &&
-           metrics[plan->params.metric]->plan(queue, plan, error);
+    cuda *self = select_gpu(backend);
+    return lk_cuda_correction_upload(self->queue, plan, error) &&
+           metrics[plan->params.metric]->plan(self->queue, plan, error);
+}
+
+/* Call it before each use of a plan, since a failure to allocate leaves no scratch memory. */
+bool reserve_scratch(cuda *self, const lk_plan *plan, lk_error *error)
+{
+    const bool ok = reserve(self, &self->scratch, plan->scratch_bytes, error);
+    self->queue.scratch = self->scratch.memory;
+    return ok;
 }
 
 void cuda_unplan(lk_backend *backend, lk_plan *plan)
@@ -220,36 +248,29 @@ void cuda_unplan(lk_backend *backend, lk_plan *plan)
     lk_cuda_correction_free(plan);
 }
 
-/* Gives a view of padded rows in `storage`, which only grows, so only a new shape waits. */
-bool reserve_view(cuda *self, buffer *storage, lk_rect area, lk_pixel_type type, lk_view *view,
-                  lk_error *error)
+size_t row_bytes(lk_view frame)
 {
-    const size_t pitch_bytes =
-        LK_ROUND_UP(area.cols * lk_pixel_bytes(type), LK_DEVICE_ROW_ALIGNMENT);
-    const size_t bytes = pitch_bytes * area.rows;
-    if (bytes > storage->bytes) {
-        if (!cuda_wait(&self->base, error))
-            return false;
-        cudaFree(storage->memory);
-        *storage = {};
-        /* Cleared, so that the padding that kernels load and ignore is never undefined. */
-        if (!lk_cuda_alloc(&storage->memory, bytes, error) ||
-            !cuda_clear(&self->base, storage->memory, bytes, error) ||
-            !cuda_wait(&self->base, error))
-            return false;
-        storage->bytes = bytes;
-    }
-    *view = {storage->memory, pitch_bytes, area.rows, area.cols, type};
-    return true;
+    return frame.cols * lk_pixel_bytes(frame.type);
 }
 
-bool copy_view(lk_view to, lk_view from, cudaStream_t stream, lk_error *error)
+/* Returns the layout of `frames` with padded rows of `type`, and without memory. */
+lk_frame_run padded(lk_frame_run frames, lk_pixel_type type)
 {
-    return lk_cuda_check(cudaMemcpy2DAsync(const_cast<void *>(to.pixels), to.pitch_bytes,
-                                           from.pixels, from.pitch_bytes,
-                                           from.cols * lk_pixel_bytes(from.type), from.rows,
-                                           cudaMemcpyDefault, stream),
-                         "move a frame", error);
+    lk_view &first = frames.first;
+    first.type = type;
+    first.pitch_bytes = LK_ROUND_UP(row_bytes(first), LK_DEVICE_ROW_ALIGNMENT);
+    frames.stride_bytes = first.pitch_bytes * first.rows;
+    return frames;
+}
+
+/* Puts `frames`, as they are laid out, in `storage`. */
+bool place(cuda *self, buffer *storage, lk_frame_run *frames, lk_error *error)
+{
+    const size_t last_bytes = frames->first.pitch_bytes * frames->first.rows;
+    if (!reserve(self, storage, (frames->count - 1) * frames->stride_bytes + last_bytes, error))
+        return false;
+    frames->first.pixels = storage->memory;
+    return true;
 }
 
 /* Makes later work on `waiter` wait for the latest recording of the event. */
@@ -261,6 +282,60 @@ bool wait_for(cudaStream_t waiter, cudaEvent_t event, lk_error *error)
 bool record(cudaEvent_t event, cudaStream_t stream, lk_error *error)
 {
     return lk_cuda_check(cudaEventRecord(event, stream), "record an event", error);
+}
+
+/*
+ * Queues one copy, which all later kernels wait for. Either the runs have the same pitch, and what
+ * lies between their rows is copied too, or they are of one frame.
+ */
+bool send(const cuda *self, lk_frame_run to, lk_frame_run from, lk_error *error)
+{
+    void *target = const_cast<void *>(to.first.pixels);
+    const lk_view first = from.first;
+    const size_t frame_bytes = (first.rows - 1) * first.pitch_bytes + row_bytes(first);
+    const auto send_pieces = [&](size_t to_pitch, size_t from_pitch, size_t bytes, int count) {
+        return cudaMemcpy2DAsync(target, to_pitch, first.pixels, from_pitch, bytes, count,
+                                 cudaMemcpyDefault, self->upload_stream);
+    };
+    const cudaError_t status =
+        to.first.pitch_bytes != first.pitch_bytes
+            ? send_pieces(to.first.pitch_bytes, first.pitch_bytes, row_bytes(first), first.rows)
+        : to.stride_bytes != from.stride_bytes && from.count > 1
+            ? send_pieces(to.stride_bytes, from.stride_bytes, frame_bytes, from.count)
+            : cudaMemcpyAsync(target, first.pixels,
+                              (from.count - 1) * from.stride_bytes + frame_bytes, cudaMemcpyDefault,
+                              self->upload_stream);
+    return lk_cuda_check(status, "move a frame", error) &&
+           record(self->uploaded, self->upload_stream, error) &&
+           wait_for(self->queue.stream, self->uploaded, error);
+}
+
+/*
+ * The bus is fastest with long pieces, so frames keep the host's pitch, unless they are a part of
+ * one frame. If they use under half of their stride, the rest stays behind.
+ */
+lk_frame_run staging_layout(lk_frame_run frames)
+{
+    const lk_view first = frames.first;
+    const size_t used_bytes = LK_ROUND_UP(first.pitch_bytes * first.rows, LK_DEVICE_ROW_ALIGNMENT);
+    if (frames.count == 1 && row_bytes(first) < first.pitch_bytes)
+        return padded(frames, first.type);
+    if (2 * used_bytes <= frames.stride_bytes)
+        frames.stride_bytes = used_bytes;
+    return frames;
+}
+
+/* Uploads `frames` to the next staging buffer, and calls `use` to queue the kernels that read it.
+ */
+template <typename F> bool stage(cuda *self, lk_frame_run frames, lk_error *error, F use)
+{
+    staging_buffer &slot = self->staging[self->next_staging];
+    self->next_staging = (self->next_staging + 1) % STAGING_BUFFERS;
+    lk_frame_run staged = staging_layout(frames);
+    return place(self, &slot.storage, &staged, error) &&
+           wait_for(self->upload_stream, slot.measured, error) &&
+           send(self, staged, frames, error) && use(staged) &&
+           record(slot.measured, self->queue.stream, error);
 }
 
 lk_rect bounds_of(const lk_measure_step *steps, int count)
@@ -276,84 +351,73 @@ lk_rect bounds_of(const lk_measure_step *steps, int count)
     return {top, left, bottom - top, right - left};
 }
 
-/* Whether kernels can load whole packs from the plan's area of this frame. */
-bool is_aligned(lk_view area)
+/* Whether kernels can load whole packs from these areas. */
+bool is_aligned(lk_frame_run areas)
 {
-    const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(area.type);
-    return reinterpret_cast<uintptr_t>(area.pixels) % pack_bytes == 0 &&
-           area.pitch_bytes % pack_bytes == 0;
+    const size_t pack_bytes = LK_PACK_PIXELS * lk_pixel_bytes(areas.first.type);
+    return reinterpret_cast<uintptr_t>(areas.first.pixels) % pack_bytes == 0 &&
+           areas.first.pitch_bytes % pack_bytes == 0 &&
+           (areas.count == 1 || areas.stride_bytes % pack_bytes == 0);
 }
 
-bool needs_correction(const lk_plan *plan)
-{
-    return lk_correction_is_needed(&plan->correction) && !metrics[plan->params.metric]->reads_raw;
-}
-
-/* Measures `area`, the plan's area of one frame on the device, by way of a copy if need be. */
-bool measure_area(cuda *self, const lk_measure_step &step, lk_view area, lk_error *error)
-{
-    const lk_plan *plan = step.plan;
-    lk_view view = area;
-    bool ok = true;
-    if (needs_correction(plan))
-        ok = reserve_view(self, &self->copy, plan->area, LK_FLOAT32, &view, error) &&
-             lk_cuda_correct(self->queue, plan, area, view, error);
-    else if (!is_aligned(area))
-        ok = reserve_view(self, &self->copy, plan->area, area.type, &view, error) &&
-             copy_view(view, area, self->queue.stream, error);
-    return ok && metrics[plan->params.metric]->measure(self->queue, plan, {view, 0, 1, step.cutout},
-                                                       step.features, error);
-}
-
-bool cuda_upload(lk_backend *backend, lk_view to, lk_view from, lk_error *error)
-{
-    const cuda *self = select_gpu(backend);
-    return copy_view(to, from, self->upload_stream, error) &&
-           record(self->uploaded, self->upload_stream, error) &&
-           wait_for(self->queue.stream, self->uploaded, error);
-}
-
-bool cuda_measure(lk_backend *backend, lk_view frame, const lk_measure_step *steps, int count,
-                  lk_error *error)
-{
-    cuda *self = select_gpu(backend);
-    const lk_rect bounds = bounds_of(steps, count);
-    staging_buffer &slot = self->staging[self->next_staging];
-    self->next_staging = (self->next_staging + 1) % STAGING_BUFFERS;
-
-    lk_view staged;
-    bool ok = reserve_view(self, &slot.storage, bounds, frame.type, &staged, error) &&
-              wait_for(self->upload_stream, slot.measured, error) &&
-              cuda_upload(backend, staged, lk_view_cut(frame, bounds), error);
-    for (int i = 0; ok && i < count; i++) {
-        lk_rect area = steps[i].plan->area;
-        area.row -= bounds.row;
-        area.col -= bounds.col;
-        ok = measure_area(self, steps[i], lk_view_cut(staged, area), error);
-    }
-    return ok && record(slot.measured, self->queue.stream, error);
-}
-
-bool cuda_measure_resident(lk_backend *backend, lk_view frame, size_t stride_bytes, int count,
-                           lk_measure_step step, lk_error *error)
+/* Measures the plan's `areas` on the device, a batch at a time, and by way of a copy if need be. */
+bool measure_areas(cuda *self, lk_measure_step step, lk_frame_run areas, lk_error *error)
 {
     const lk_plan *plan = step.plan;
     const lk_cuda_metric *metric = metrics[plan->params.metric];
-    cuda *self = select_gpu(backend);
-    const bool in_place = !needs_correction(plan) && is_aligned(lk_view_cut(frame, plan->area)) &&
-                          stride_bytes % (LK_PACK_PIXELS * lk_pixel_bytes(frame.type)) == 0;
-    const int batch = !in_place ? 1 : metric->batch ? metric->batch : count;
-    bool ok = true;
-    while (ok && count > 0) {
-        const lk_cuda_frames run = {lk_view_cut(frame, plan->area), stride_bytes,
-                                    count < batch ? 1 : batch, step.cutout};
-        ok = run.count > 1 ? metric->measure(self->queue, plan, run, step.features, error)
-                           : measure_area(self, step, run.first, error);
-        frame.pixels = static_cast<const char *>(frame.pixels) + run.count * stride_bytes;
-        step.features = static_cast<char *>(step.features) + run.count * plan->feature_bytes;
-        count -= run.count;
+    const bool corrects = lk_correction_is_needed(&plan->correction) && !metric->reads_raw;
+    const bool copies = corrects || (metric->loads_packs && !is_aligned(areas));
+    const lk_frame_run copies_layout = padded(areas, corrects ? LK_FLOAT32 : areas.first.type);
+    int batch = plan->batch_frames ? plan->batch_frames : areas.count;
+    if (copies)
+        batch = LK_MIN(batch, lk_run_length(copies_layout.stride_bytes));
+
+    bool ok = reserve_scratch(self, plan, error);
+    for (int first = 0; ok && first < areas.count; first += batch) {
+        const lk_frame_run part = lk_frame_run_part(areas, first, batch);
+        lk_frame_run copy = lk_frame_run_part(copies_layout, first, batch);
+        if (copies)
+            ok = place(self, &self->copy, &copy, error) &&
+                 (corrects ? lk_cuda_correct(self->queue, plan, copy, part, error)
+                           : lk_cuda_copy_frames(self->queue, copy, part, error));
+        ok = ok && metric->measure(self->queue, lk_measure_step_from(step, first),
+                                   copies ? copy : part, error);
     }
     return ok;
+}
+
+bool cuda_upload(lk_backend *backend, lk_frame_run to, lk_frame_run from, lk_error *error)
+{
+    cuda *self = select_gpu(backend);
+    if (to.first.pitch_bytes == from.first.pitch_bytes)
+        return send(self, to, from, error);
+    return stage(self, from, error, [&](lk_frame_run staged) {
+        return lk_cuda_copy_frames(self->queue, to, staged, error);
+    });
+}
+
+bool cuda_measure(lk_backend *backend, lk_frame_run frames, const lk_measure_step *steps,
+                  int step_count, lk_error *error)
+{
+    cuda *self = select_gpu(backend);
+    const lk_rect bounds = bounds_of(steps, step_count);
+    return stage(self, lk_frame_run_cut(frames, bounds), error, [&](lk_frame_run staged) {
+        bool ok = true;
+        for (int i = 0; ok && i < step_count; i++) {
+            lk_rect area = steps[i].plan->area;
+            area.row -= bounds.row;
+            area.col -= bounds.col;
+            ok = measure_areas(self, steps[i], lk_frame_run_cut(staged, area), error);
+        }
+        return ok;
+    });
+}
+
+bool cuda_measure_resident(lk_backend *backend, lk_frame_run frames, lk_measure_step step,
+                           lk_error *error)
+{
+    return measure_areas(select_gpu(backend), step, lk_frame_run_cut(frames, step.plan->area),
+                         error);
 }
 
 bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int count,
@@ -362,6 +426,8 @@ bool cuda_score(lk_backend *backend, const lk_plan *plan, void *features, int co
     constexpr int NAN_BYTE = 0xff;
     cuda *self = select_gpu(backend);
     const lk_cuda_metric *metric = metrics[plan->params.metric];
+    if (!reserve_scratch(self, plan, error))
+        return false;
     if (metric->scores_on_host)
         return metric->score(self->queue, plan, features, count, use, scores, error);
     return lk_cuda_check(
@@ -379,7 +445,7 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return select_gpu(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_10 = {
+const lk_backend_ops lk_module_ops_11 = {
     "cuda",
     cuda_open,
     cuda_close,

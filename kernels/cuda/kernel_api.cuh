@@ -11,39 +11,26 @@
 struct lk_cuda_queue {
     cudaStream_t stream;
     cublasHandle_t blas; /* works on that stream */
+    char *scratch;       /* any plan's `scratch_bytes`, for the length of one call to a metric */
 };
 
 const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend);
-
-/*
- * The same area of `count` frames, which lie `stride_bytes` apart. Rows are padded, and the area
- * starts on a whole lk_pack, so a kernel may always load whole packs. Pixels beyond the area can be
- * read, but are arbitrary.
- */
-struct lk_cuda_frames {
-    lk_view first;
-    size_t stride_bytes;
-    int count;
-    lk_cutout cutout;
-
-    __device__ lk_view operator[](int i) const
-    {
-        lk_view area = first;
-        area.pixels = static_cast<const char *>(first.pixels) + i * stride_bytes;
-        return area;
-    }
-};
 
 /* A metric's functions need only queue their work. Their data pointers are to device memory. */
 struct lk_cuda_metric {
     bool (*plan)(const lk_cuda_queue &queue, lk_plan *plan, lk_error *error);
     void (*unplan)(void *state); /* called only if `plan` left a state */
-    bool (*measure)(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames,
-                    void *features, lk_error *error);
+    /* `areas` has the plan's area of up to `batch_frames` frames. The cutouts are on the host. */
+    bool (*measure)(const lk_cuda_queue &queue, lk_measure_step step, lk_frame_run areas,
+                    lk_error *error);
     bool (*score)(const lk_cuda_queue &queue, const lk_plan *plan, void *features, int count,
                   const bool *use, lk_scores *scores, lk_error *error);
     bool reads_raw; /* it calibrates pixels itself; if false, it gets a calibrated float32 copy */
-    int batch;      /* `measure` is given one frame or this many; 0 for any number */
+    /*
+     * Its areas get padded rows and start on a whole lk_pack, so that it may always load whole
+     * packs. Pixels beyond an area can then be read, but are arbitrary.
+     */
+    bool loads_packs;
     bool scores_on_host = false; /* `score` takes `use` and `scores` in host memory, and waits */
 };
 

@@ -34,7 +34,7 @@ foreach name, source : cuda_sources
 endforeach
 
 cuda_shared = static_library('shared', kernels_shared_sources, include_directories: root,
-                             pic: true, gnu_symbol_visibility: 'hidden',
+                             c_args: vector_args, pic: true, gnu_symbol_visibility: 'hidden',
                              override_options: ['b_sanitize=none', 'b_coverage=false'])
 
 # The module finds cuFFT and cuBLAS in the toolkit that built it. NVIDIA's installer puts them in

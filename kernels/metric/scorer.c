@@ -263,8 +263,7 @@ lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk
     return job;
 }
 
-bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame, lk_cutout cutout,
-                          lk_error *error)
+bool lk_score_job_measure(lk_score_job *self, const lk_run_location *run, lk_error *error)
 {
     lk_backend *backend = self->scorer->backend;
     lk_measure_step steps[ROLES];
@@ -273,14 +272,18 @@ bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame
         const lk_plan *plan = each->cached ? &each->cached->plan : NULL;
         if (plan)
             steps[count++] = (lk_measure_step){
-                plan, self->features + each->offset + plan->feature_bytes * index, cutout};
+                plan, self->features + each->offset + plan->feature_bytes * run->first,
+                run->cutouts};
     }
-    const lk_view host = lk_view_of(frame.host, self->format);
-    if (!frame.device.pixels)
+    const lk_frame_run host = {lk_view_of(run->host, self->format), run->host_stride_bytes,
+                               run->count};
+    if (!run->device.pixels)
         return backend->ops->measure(backend, host, steps, count, error);
-    bool ok = !frame.host || backend->ops->upload(backend, frame.device, host, error);
+    const lk_frame_run device = {run->device, run->device.pitch_bytes * run->device.rows,
+                                 run->count};
+    bool ok = !run->host || backend->ops->upload(backend, device, host, error);
     for (int i = 0; ok && i < count; i++)
-        ok = backend->ops->measure_resident(backend, frame.device, 0, 1, steps[i], error);
+        ok = backend->ops->measure_resident(backend, device, steps[i], error);
     return ok;
 }
 

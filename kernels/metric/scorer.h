@@ -1,7 +1,7 @@
 /*
  * Scores bursts on one back end:
  *
- *     lk_scorer_begin -> lk_score_job_measure, per frame -> lk_score_job_score -> lk_score_job_end
+ *     lk_scorer_begin -> lk_score_job_measure, per run -> lk_score_job_score -> lk_score_job_end
  *
  * A scorer keeps plans and feature memory from one burst to the next, so that a steady stream plans
  * and allocates nothing on the device. It never holds more features than its jobs needed at one
@@ -16,11 +16,19 @@ typedef struct lk_scorer lk_scorer;
 /* The scoring of one burst. Several jobs may be open at once. */
 typedef struct lk_score_job lk_score_job;
 
-/* Where a job finds one frame. At least one of the two is given. */
-typedef struct lk_frame_location {
-    const void *host; /* without gaps between its rows; or NULL if the frame is in `device` */
-    lk_view device;   /* on a GPU; if `host` is given too, the frame is uploaded to here first */
-} lk_frame_location;
+/* Where a job finds a run of frames. At least one of `host` and `device` is given. */
+typedef struct lk_run_location {
+    int first, count; /* the frames' indices; `count` is from 1 to LK_RUN_FRAMES */
+    /* The first frame, without gaps between its rows; or NULL if the frames are in `device`. */
+    const void *host;
+    size_t host_stride_bytes;
+    /*
+     * The first frame on a GPU, which the others follow without a gap. If `host` is given too, the
+     * frames are uploaded to here first.
+     */
+    lk_view device;
+    lk_cutout cutouts[LK_RUN_FRAMES];
+} lk_run_location;
 
 /* Borrows `backend`. Returns NULL if out of memory. */
 lk_scorer *lk_scorer_new(lk_backend *backend);
@@ -35,9 +43,8 @@ void lk_scorer_trim(lk_scorer *self);
 lk_score_job *lk_scorer_begin(lk_scorer *self, const lk_score_params *params, lk_format format,
                               int count, lk_error *error);
 
-/* Queues frame `index`. Its pixels must not change until the job has been scored or ended. */
-bool lk_score_job_measure(lk_score_job *self, int index, lk_frame_location frame, lk_cutout cutout,
-                          lk_error *error);
+/* Queues a run. Its pixels must not change until the job has been scored or ended. */
+bool lk_score_job_measure(lk_score_job *self, const lk_run_location *run, lk_error *error);
 
 /*
  * Waits for the queue and returns each frame's statistics (kernels/screen/frame_stats.h), one after

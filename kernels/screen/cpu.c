@@ -277,7 +277,7 @@ static accumulator start(lk_view frame, void *scratch, lk_frame_stats *stats)
     return self;
 }
 
-LK_INLINE void measure(const lk_measure_step *step, lk_view frame, void *scratch)
+LK_INLINE void measure(const lk_frame_step *step, lk_view frame, void *scratch)
 {
     lk_frame_stats *stats = step->features;
     const accumulator self = start(frame, scratch, stats);

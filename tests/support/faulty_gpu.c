@@ -2,7 +2,7 @@
  * A stand-in for the CUDA module, loaded through LUCKYD_CUDA_MODULE. It computes on the CPU. While
  * the folder FAULTY_GPU holds a file such as `measure.fails` or `score.hangs`, that step fails or
  * hangs. It adds a line to the file `opened` there for each back end that is opened, and to
- * `calls`, if that file exists, for each upload, scoring and batch of tiles.
+ * `calls`, if that file exists, for each run, uploaded frame, scoring and batch of tiles.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks
 /* Small, so that the device pool adds little to the memory that tests measure. */
 static const size_t device_bytes = 16 * LK_MIB;
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_10;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_11;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
@@ -76,7 +76,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
     record_opening(options);
     lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
-        self->ops = &lk_module_ops_10;
+        self->ops = &lk_module_ops_11;
     if (options->background)
         background = self;
     return self;
@@ -111,22 +111,31 @@ static bool faulty_copy(lk_backend *self, void *to, const void *from, size_t byt
            lk_cpu_ops.copy(self, to, from, bytes, error);
 }
 
-static bool faulty_measure(lk_backend *self, lk_view frame, const lk_measure_step *steps, int count,
-                           lk_error *error)
+static void record_upload(lk_frame_run frames)
 {
-    record_call("upload");
-    return works("measure", error) && lk_cpu_ops.measure(self, frame, steps, count, error);
+    record_call("run");
+    for (int i = 0; i < frames.count; i++)
+        record_call("upload");
 }
 
-static bool faulty_upload(lk_backend *self, lk_view to, lk_view from, lk_error *error)
+static bool faulty_measure(lk_backend *self, lk_frame_run frames, const lk_measure_step *steps,
+                           int step_count, lk_error *error)
+{
+    record_upload(frames);
+    return works("measure", error) && lk_cpu_ops.measure(self, frames, steps, step_count, error);
+}
+
+static bool faulty_upload(lk_backend *self, lk_frame_run to, lk_frame_run from, lk_error *error)
 {
     (void)self;
-    record_call("upload");
+    record_upload(from);
     if (!works("measure", error))
         return false;
-    for (int row = 0; row < from.rows; row++)
-        memcpy((void *)lk_view_row(to, row), lk_view_row(from, row),
-               from.cols * lk_pixel_bytes(from.type));
+    for (int i = 0; i < from.count; i++)
+        for (int row = 0; row < from.first.rows; row++)
+            memcpy((void *)lk_view_row(lk_frame_run_at(to, i), row),
+                   lk_view_row(lk_frame_run_at(from, i), row),
+                   from.first.cols * lk_pixel_bytes(from.first.type));
     return true;
 }
 
@@ -165,17 +174,17 @@ static bool faulty_rice_encode(lk_backend *self, const lk_rice_batch *batch, lk_
 
 __attribute__((constructor)) static void init_ops(void)
 {
-    lk_module_ops_10 = lk_cpu_ops;
-    lk_module_ops_10.name = "cuda";
-    lk_module_ops_10.open = faulty_open;
-    lk_module_ops_10.count_devices = faulty_count_devices;
-    lk_module_ops_10.pin = faulty_pin;
-    lk_module_ops_10.alloc = faulty_alloc;
-    lk_module_ops_10.clear = faulty_clear;
-    lk_module_ops_10.copy = faulty_copy;
-    lk_module_ops_10.measure = faulty_measure;
-    lk_module_ops_10.upload = faulty_upload;
-    lk_module_ops_10.rice_encode = faulty_rice_encode;
-    lk_module_ops_10.memory_info = faulty_memory_info;
-    lk_module_ops_10.score = faulty_score;
+    lk_module_ops_11 = lk_cpu_ops;
+    lk_module_ops_11.name = "cuda";
+    lk_module_ops_11.open = faulty_open;
+    lk_module_ops_11.count_devices = faulty_count_devices;
+    lk_module_ops_11.pin = faulty_pin;
+    lk_module_ops_11.alloc = faulty_alloc;
+    lk_module_ops_11.clear = faulty_clear;
+    lk_module_ops_11.copy = faulty_copy;
+    lk_module_ops_11.measure = faulty_measure;
+    lk_module_ops_11.upload = faulty_upload;
+    lk_module_ops_11.rice_encode = faulty_rice_encode;
+    lk_module_ops_11.memory_info = faulty_memory_info;
+    lk_module_ops_11.score = faulty_score;
 }

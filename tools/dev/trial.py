@@ -13,6 +13,13 @@ from astropy.io import fits
 
 KEEP = 0.3
 
+# The options for what `lucky bench` times. Only the first does no more than a peer's scores do.
+BENCH_MODES = {
+    "scores only": "--scores-only",
+    "unscreened ranking": "--set=screen=false",
+    "screened ranking": "--set=screen=true",
+}
+
 
 class LuckyError(Exception):
     """The command could not be run, or failed."""
@@ -42,6 +49,12 @@ class Lucky:
         if done.returncode != status:
             raise LuckyError(f"lucky {' '.join(words)}: {done.stderr.strip()}")
         return done
+
+    def bench(self, size: str, frames: int, repeats: int, *options: str) -> dict[str, float]:
+        """Returns the ms of each row of `lucky bench`."""
+        burst = [f"--size={size}", f"--frames={frames}", f"--repeats={repeats}"]
+        done = self.run("bench", f"--backend={self.backend}", "--json", *burst, *options)
+        return {row["what"]: row["ms"] for row in map(json.loads, done.stdout.splitlines())}
 
     def metrics(self) -> list[str]:
         """Returns this build's metrics, which its error for an unknown metric lists."""

@@ -106,7 +106,7 @@ static void keep_interior(float (*to)[LK_GRID], const lk_frame_summaries *summar
 {
     const float(*cells)[LK_GRID] = summary->stats->cells;
     const float limb = summaries->black + (summary->dark_mean + summary->lit_mean) / 2;
-    for (int y = 0; y < LK_GRID; y++) {
+    for (int y = 0; y < summaries->grid.down; y++) {
         const float *above = cells[LK_MAX(y - 1, 0)], *below = cells[LK_MIN(y + 1, LK_GRID - 1)];
         float darkest[LK_GRID + 2] = {[0] = INFINITY, [LK_GRID + 1] = INFINITY};
         for (int x = 0; x < LK_GRID; x++) {
@@ -121,29 +121,30 @@ static void keep_interior(float (*to)[LK_GRID], const lk_frame_summaries *summar
 }
 
 /*
- * A cell's texture is the difference between its right and left neighbours. `cells` is the whole
- * grid, row after row.
+ * A cell's texture is the difference between its right and left neighbours. `cells` has `rows` rows
+ * of `LK_GRID`, one after another.
  */
-LK_INLINE void fill_texture(batch_frame *self, const float *cells)
+LK_INLINE void fill_texture(batch_frame *self, const float *cells, int rows)
 {
+    const int length = rows * LK_GRID;
     float *steps = (float *)&self->texture;
 #pragma omp simd
-    for (int i = 1; i < LK_GRID * LK_GRID - 1; i++) {
+    for (int i = 1; i < length - 1; i++) {
         const float step = cells[i + 1] - cells[i - 1];
         steps[i] = isnan(step) ? 0 : step;
     }
-    for (int y = 0; y < LK_GRID; y++)
+    for (int y = 0; y < rows; y++)
         steps[y * LK_GRID] = steps[y * LK_GRID + LK_GRID - 1] = 0;
 
     float total = 0, count = 0, energy = 0;
 #pragma omp simd reduction(+ : total, count) simdlen(LK_GRID)
-    for (int i = 0; i < LK_GRID * LK_GRID; i++) {
+    for (int i = 0; i < length; i++) {
         total += fabsf(steps[i]);
         count += steps[i] != 0 ? 1.0f : 0.0f;
     }
     const float scale = total > 0 ? count / (limits.texture_clip * total) : 0;
 #pragma omp simd reduction(+ : energy) simdlen(LK_GRID)
-    for (int i = 0; i < LK_GRID * LK_GRID; i++) {
+    for (int i = 0; i < length; i++) {
         const float floored = LK_MAX(scale * steps[i], -1.0f);
         steps[i] = LK_MIN(floored, 1.0f);
         energy += steps[i] * steps[i];
@@ -231,7 +232,8 @@ LK_INLINE bool fill_batch(batch *self, const lk_frame_summaries *summaries, cons
         if (has_sky)
             keep_interior(interior, summaries, summary);
         fill_texture(frame,
-                     has_sky ? (const float *)&interior : (const float *)&summary->stats->cells);
+                     has_sky ? (const float *)&interior : (const float *)&summary->stats->cells,
+                     self->grid.down);
         if (i > 0)
             lowest = fminf(lowest, align(self, frame, frame[-1].offset));
         for (int y = 0; y < self->grid.down; y++) {
@@ -422,6 +424,25 @@ static void screen_batch(batch *self, lk_frame_summaries *summaries, const int *
             summaries->frames[positions[i]].reason = "torn";
 }
 
+/* Some frames, which are cut into `batches` of about equal length. */
+typedef struct frame_list {
+    lk_frame_summaries *summaries;
+    const int *positions;
+    int count, batches;
+} frame_list;
+
+static void screen_batches(void *context, int first_batch, int end_batch)
+{
+    const frame_list *list = context;
+    batch self;
+    self.grid = list->summaries->grid;
+    for (int i = first_batch; i < end_batch; i++) {
+        const int first = i * list->count / list->batches;
+        self.count = (i + 1) * list->count / list->batches - first;
+        screen_batch(&self, list->summaries, list->positions + first);
+    }
+}
+
 /* Flaring frames show a different scene from the others, so the two kinds are tested apart. */
 static void screen_frames(lk_frame_summaries *summaries, bool flaring)
 {
@@ -429,16 +450,9 @@ static void screen_frames(lk_frame_summaries *summaries, bool flaring)
     for (int i = 0; i < summaries->count; i++)
         if (summaries->frames[i].flaring == flaring)
             positions[count++] = i;
-    if (count < limits.min_batch_frames)
-        return;
-    batch self;
-    self.grid = summaries->grid;
-    const int batches = LK_CEIL_DIV(count, BATCH);
-    for (int i = 0; i < batches; i++) {
-        const int first = i * count / batches;
-        self.count = (i + 1) * count / batches - first;
-        screen_batch(&self, summaries, positions + first);
-    }
+    frame_list list = {summaries, positions, count, LK_CEIL_DIV(count, BATCH)};
+    if (count >= limits.min_batch_frames)
+        lk_thread_pool_for_ranges(summaries->thread_pool, screen_batches, &list, list.batches);
 }
 
 void lk_mark_faint_tears(lk_frame_summaries *summaries)

@@ -123,21 +123,22 @@ static bool measure_levels(lk_frame_summary *frame, const lk_frame_summaries *su
     return true;
 }
 
-void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *stats)
+bool lk_frame_summary_init(lk_frame_summary *self, const lk_frame_summaries *summaries, int index,
+                           const lk_frame_stats *stats)
 {
+    const lk_grid grid = summaries->grid;
     float peak = -INFINITY;
-    for (int y = 0; y < self->grid.down; y++)
+    for (int y = 0; y < grid.down; y++)
         peak = LK_MAX(peak, stats->peaks[y]);
-    lk_frame_summary frame = {
+    *self = (lk_frame_summary){
         .index = index,
         .stats = stats,
-        .peak = peak - self->black,
+        .peak = peak - summaries->black,
         .variance =
-            fmaxf(mean_variance(lk_frame_stats_seams(stats), self->grid.rows), self->min_variance),
+            fmaxf(mean_variance(lk_frame_stats_seams(stats), grid.rows), summaries->min_variance),
         .clipped = peak >= stats->highest - limits.clip_tolerance * fabs(stats->highest),
     };
-    if (measure_levels(&frame, self, stats))
-        self->frames[self->count++] = frame;
+    return measure_levels(self, summaries, stats);
 }
 
 void lk_frame_summaries_measure_without(lk_frame_summaries *self, const lk_cell_set *cells)

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "daemon/pipeline/statistics.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/screen/frame_stats.h"
 
 /* One frame. Its levels are in raw counts above the burst's `black`. */
@@ -35,6 +36,7 @@ typedef struct lk_frame_summary {
 
 /* The frames of a burst that no rule has rejected so far, in the order of their indices. */
 typedef struct lk_frame_summaries {
+    lk_thread_pool *thread_pool; /* For the host's loops over the frames; or NULL. Borrowed. */
     lk_grid grid;
     float black;        /* The median of the calibration's dark, or 0 without one. */
     float min_variance; /* The `variance` that rounding to whole counts gives by itself. */
@@ -42,8 +44,9 @@ typedef struct lk_frame_summaries {
     lk_frame_summary frames[LK_MAX_FRAMES];
 } lk_frame_summaries;
 
-/* Appends a summary of the frame at `index`, unless too few of its cells have a level. */
-void lk_frame_summaries_add(lk_frame_summaries *self, int index, const lk_frame_stats *stats);
+/* Summarises the frame at `index`. Returns false if too few of its cells have a level. */
+bool lk_frame_summary_init(lk_frame_summary *self, const lk_frame_summaries *summaries, int index,
+                           const lk_frame_stats *stats);
 
 /* Sets `flaring` in every frame, by comparing it with the first frame that has contrast. */
 void lk_frame_summaries_find_flare(lk_frame_summaries *self);

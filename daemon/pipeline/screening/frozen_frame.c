@@ -41,6 +41,7 @@ typedef struct difference {
 typedef struct repeat_search {
     lk_frame_summaries *summaries;
     difference distinct; /* The difference of two distinct exposures: the largest in a sample. */
+    uint32_t (*hashes)[TILES][TILES]; /* By position, row of tiles and tile. */
 } repeat_search;
 
 /* A cell that equals its neighbour is black, masked or saturated, and shows no noise. */
@@ -100,6 +101,15 @@ static void hash_tiles(const lk_frame_summary *frame, lk_grid grid, int tile_row
     }
 }
 
+static void hash_frames(void *context, int first, int end)
+{
+    const repeat_search *self = context;
+    for (int i = first; i < end; i++)
+        for (int tile_row = 0; tile_row < TILES; tile_row++)
+            hash_tiles(&self->summaries->frames[i], self->summaries->grid, tile_row,
+                       self->hashes[i][tile_row]);
+}
+
 /*
  * Each tile has a hash table of the latest frame with each hash. A collision loses only that tile's
  * chance to find a repeat.
@@ -117,8 +127,7 @@ static void search_tile_row(const repeat_search *self, int tile_row)
     bucket latest[TILES][1 << BUCKET_BITS] = {0};
     for (int i = 0; i < summaries->count; i++) {
         lk_frame_summary *frame = &summaries->frames[i];
-        uint32_t hashes[TILES];
-        hash_tiles(frame, summaries->grid, tile_row, hashes);
+        const uint32_t *hashes = self->hashes[i][tile_row];
         int compared = 0;
         for (int tile = 0; tile < TILES; tile++) {
             const bucket own = {(uint16_t)(hashes[tile] >> 4), (uint16_t)(i + 1)};
@@ -149,7 +158,8 @@ static bool is_all_frozen(const lk_frame_summaries *summaries, difference larges
 
 void lk_mark_frozen(lk_frame_summaries *summaries)
 {
-    repeat_search self = {.summaries = summaries};
+    uint32_t hashes[LK_MAX_FRAMES][TILES][TILES];
+    repeat_search self = {.summaries = summaries, .hashes = hashes};
     int positions[SAMPLED_PAIRS];
     const int count = lk_sample_range(summaries->count, SAMPLED_PAIRS, positions);
     for (int i = 0; i < count; i++) {
@@ -162,6 +172,7 @@ void lk_mark_frozen(lk_frame_summaries *summaries)
     /* If the whole burst is frozen, assume that noise would have changed every equal cell. */
     if (is_all_frozen(summaries, self.distinct))
         self.distinct = (difference){.changed = self.distinct.same};
+    lk_thread_pool_for_ranges(summaries->thread_pool, hash_frames, &self, summaries->count);
     for (int tile_row = 0; tile_row < TILES; tile_row++)
         search_tile_row(&self, tile_row);
 }

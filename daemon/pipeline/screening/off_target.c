@@ -18,7 +18,8 @@ enum {
     SURROUND = 3, /* A cell's surroundings reach this many cells to each side. */
     /* These frames choose where to start, and show whether there is a texture. */
     SAMPLED_FRAMES = 8,
-    RECENT = 4, /* A frame is compared with this many of the latest frames on target. */
+    RECENT = 4,   /* A frame is compared with this many of the latest frames on target. */
+    BLOCK = 1024, /* The signatures of this many frames are made together, in parallel. */
 };
 
 static const struct {
@@ -340,28 +341,51 @@ typedef struct light_totals {
     int on, off;
 } light_totals;
 
+/* The signatures of the frames from position `first` on, in the direction of `step`. */
+typedef struct signature_block {
+    const search *search;
+    int first, step;
+    signature at[BLOCK];
+} signature_block;
+
+static void fill_signatures(void *context, int first, int end)
+{
+    signature_block *block = context;
+    for (int i = first; i < end; i++)
+        block->at[i] = signature_of(block->search, block->first + i * block->step);
+}
+
 /* Tests the frames from `position` to one end of the burst, in the direction of `step`. */
 static void follow_target(const search *self, const signature *start, int position, int step,
                           light_totals *light)
 {
     signature recent[RECENT + 1] = {*start};
-    int seen = 0;
-    for (position += step; position >= 0 && position < self->summaries->count; position += step) {
-        const signature next = signature_of(self, position);
+    signature_block block;
+    block.search = self;
+    block.step = step;
+    const int count = step > 0 ? self->summaries->count - 1 - position : position;
+    for (int i = 0, seen = 0; i < count; i++) {
+        position += step;
+        if (i % BLOCK == 0) {
+            block.first = position;
+            lk_thread_pool_for_ranges(self->summaries->thread_pool, fill_signatures, &block,
+                                      LK_MIN(count - i, BLOCK));
+        }
+        const signature *next = &block.at[i % BLOCK];
         agreement best = DISAGREE;
         for (int age = 0; age < LK_MIN(seen, RECENT) && best != AGREE; age++) {
-            const agreement each = compare(self, &recent[1 + (seen - 1 - age) % RECENT], &next);
+            const agreement each = compare(self, &recent[1 + (seen - 1 - age) % RECENT], next);
             best = LK_MAX(best, each);
         }
         if (best != AGREE) {
-            const agreement each = compare(self, start, &next);
+            const agreement each = compare(self, start, next);
             best = LK_MAX(best, each);
         }
         if (best == AGREE)
-            recent[1 + seen++ % RECENT] = next;
+            recent[1 + seen++ % RECENT] = *next;
         if (best == DISAGREE)
             self->summaries->frames[position].reason = LK_OFF_TARGET;
-        *(best == DISAGREE ? &light->off : &light->on) += 1 + next.lit_cells;
+        *(best == DISAGREE ? &light->off : &light->on) += 1 + next->lit_cells;
     }
 }
 

@@ -1,6 +1,6 @@
 /*
  * The screening rules, each of which has its own source file in this folder. `lk_screen` runs them
- * on the thread that ranks the burst.
+ * on the thread that ranks the burst. A rule may share a loop among the summaries' `thread_pool`.
  *
  * Each `lk_mark_*` function compares the frames in `summaries`, of which there must be at least
  * two, and sets `reason` in those that break its rule. Users see that text.
@@ -48,7 +48,7 @@ void lk_mark_faint_tears(lk_frame_summaries *summaries);
 typedef struct lk_saturation {
     double level;       /* The `saturation` setting, or else the pixel type's largest value. */
     bool is_configured; /* `level` comes from the setting. */
-    float brightest;    /* The highest median level of any frame so far. */
+    float brightest;    /* The caller raises it to every frame's `lk_median_level`. */
 } lk_saturation;
 
 /* `setting` is the `saturation` setting, or 0 if there is none. */
@@ -57,8 +57,8 @@ lk_saturation lk_saturation_of(lk_pixel_type type, double setting);
 /* Returns whether `level` is where a converter of 10 to 16 bits stops. */
 bool lk_is_full_scale(float level);
 
-/* Updates `brightest`. Call this for every frame of a burst before the first `lk_is_saturated`. */
-void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, lk_grid grid);
+/* Returns a frame's median level, or -infinity if it has none. */
+float lk_median_level(const lk_frame_stats *stats, lk_grid grid);
 
 /*
  * Returns whether nine tenths of a frame are at the saturation `level`. Without a setting, a frame

@@ -40,7 +40,7 @@ lk_saturation lk_saturation_of(lk_pixel_type type, double setting)
 }
 
 /* A frame's level is the median of nine cells, which no counter or line of metadata can move. */
-void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, lk_grid grid)
+float lk_median_level(const lk_frame_stats *stats, lk_grid grid)
 {
     float levels[9];
     int count = 0;
@@ -51,8 +51,7 @@ void lk_saturation_add_frame(lk_saturation *self, const lk_frame_stats *stats, l
         }
     }
     const float level = count > 0 ? lk_quantile(levels, count, 0.5f) : (float)stats->lowest;
-    if (isfinite(level))
-        self->brightest = fmaxf(self->brightest, level);
+    return isfinite(level) ? level : -INFINITY;
 }
 
 /* Returns the share of the known cells that lie from `from` to `to`, or NaN if none is known. */

@@ -67,11 +67,33 @@ static void remove_rejected(lk_burst *burst, lk_frame_summaries *summaries)
     summaries->count = kept;
 }
 
+/* The first pass over the frames, which leaves each summary at the position of its index. */
+typedef struct first_pass {
+    const lk_burst *burst;
+    const char *frame_stats;
+    lk_frame_summaries *summaries;
+    bool *has_levels; /* This and the next are by index too. */
+    float *median_levels;
+} first_pass;
+
+static void summarise_range(void *context, int first, int end)
+{
+    const first_pass *self = context;
+    lk_frame_summaries *summaries = self->summaries;
+    const size_t stride = lk_frame_stats_bytes(summaries->grid.rows);
+    for (int i = first; i < end; i++) {
+        const lk_frame_stats *stats = (const lk_frame_stats *)(self->frame_stats + i * stride);
+        const bool is_unranked = self->burst->slots[i].verdict == LK_UNRANKED;
+        self->has_levels[i] =
+            is_unranked && lk_frame_summary_init(&summaries->frames[i], summaries, i, stats);
+        self->median_levels[i] = is_unranked ? lk_median_level(stats, summaries->grid) : -INFINITY;
+    }
+}
+
 static void summarise_frames(lk_burst *burst, const char *frame_stats,
                              lk_frame_summaries *summaries)
 {
     const lk_shape shape = lk_burst_scored_format(burst).shape;
-    const size_t stride = lk_frame_stats_bytes(shape.rows);
     summaries->grid = lk_grid_of(shape.rows, shape.cols);
     summaries->black = black_level(burst->params.scoring.calibration);
     const bool is_integer = burst->format.type != LK_FLOAT32 && burst->format.type != LK_FLOAT64;
@@ -79,26 +101,26 @@ static void summarise_frames(lk_burst *burst, const char *frame_stats,
     summaries->min_variance = is_integer ? 2.0f / 12 / (LK_RUN_PIXELS - 2) : 0;
     summaries->count = 0;
 
+    bool has_levels[LK_MAX_FRAMES];
+    float median_levels[LK_MAX_FRAMES];
+    first_pass pass = {burst, frame_stats, summaries, has_levels, median_levels};
+    lk_thread_pool_for_ranges(summaries->thread_pool, summarise_range, &pass, burst->count);
     lk_saturation saturation =
         lk_saturation_of(burst->format.type, burst->params.scoring.saturation);
     for (int i = 0; i < burst->count; i++)
-        if (burst->slots[i].verdict == LK_UNRANKED)
-            lk_saturation_add_frame(&saturation, (const lk_frame_stats *)(frame_stats + i * stride),
-                                    summaries->grid);
+        saturation.brightest = LK_MAX(saturation.brightest, median_levels[i]);
 
     const lk_slot *before = NULL;
     for (int i = 0; i < burst->count; i++) {
         lk_slot *slot = &burst->slots[i];
-        if (slot->verdict == LK_UNRANKED) {
-            const lk_frame_stats *stats = (const lk_frame_stats *)(frame_stats + i * stride);
-            const char *reason = burst->params.screen
-                                     ? obvious_reason_to_reject(stats, &saturation, slot, before)
-                                     : NULL;
-            if (reason)
-                reject(slot, reason);
-            else
-                lk_frame_summaries_add(summaries, i, stats);
-        }
+        const char *reason =
+            slot->verdict == LK_UNRANKED && burst->params.screen
+                ? obvious_reason_to_reject(summaries->frames[i].stats, &saturation, slot, before)
+                : NULL;
+        if (reason)
+            reject(slot, reason);
+        else if (has_levels[i])
+            summaries->frames[summaries->count++] = summaries->frames[i];
         if (slot->verdict != LK_MISSING)
             before = slot;
     }

@@ -13,6 +13,7 @@
  * `frame_stats` has one `lk_frame_stats` for each index, `lk_frame_stats_bytes` apart.
  *
  * On return, `summaries` describes the frames that passed, and points into `frame_stats`. If the
- * `screen` setting is off, no frame is rejected, but `summaries` is still filled.
+ * `screen` setting is off, no frame is rejected, but `summaries` is still filled. The caller sets
+ * its `thread_pool`, which changes no result.
  */
 void lk_screen(lk_burst *burst, const void *frame_stats, lk_frame_summaries *summaries);

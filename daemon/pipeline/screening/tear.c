@@ -114,7 +114,7 @@ typedef struct frame_sample {
 } frame_sample;
 
 typedef struct tear_search {
-    const lk_frame_summaries *summaries;
+    lk_frame_summaries *summaries;
     int rows;
     int chance;                  /* The chance prominence, in units of strength. */
     frame_sample peers;          /* A sample of all frames. */
@@ -513,6 +513,14 @@ static bool is_torn(const tear_search *self, const lk_frame_summary *frame)
     return are_apart(found[FINE].last, found[COARSE].first);
 }
 
+static void mark_range(void *context, int first, int end)
+{
+    const tear_search *self = context;
+    for (int i = first; i < end; i++)
+        if (is_torn(self, &self->summaries->frames[i]))
+            self->summaries->frames[i].reason = "torn";
+}
+
 void lk_mark_tears(lk_frame_summaries *summaries)
 {
     if (summaries->grid.runs < LK_SEAM_MIN_RUNS)
@@ -522,8 +530,5 @@ void lk_mark_tears(lk_frame_summaries *summaries)
     self.peers.count = lk_sample_range(summaries->count, PEERS + 1, self.peers.positions);
     self.unflared_peers.count =
         lk_frame_summaries_sample_unflared(summaries, PEERS + 1, self.unflared_peers.positions);
-
-    for (int i = 0; i < summaries->count; i++)
-        if (is_torn(&self, &summaries->frames[i]))
-            summaries->frames[i].reason = "torn";
+    lk_thread_pool_for_ranges(summaries->thread_pool, mark_range, &self, summaries->count);
 }

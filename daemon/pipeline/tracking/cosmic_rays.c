@@ -215,13 +215,15 @@ bool lk_mask_cosmic_rays(lk_burst *burst, const lk_calibration *given, const lk_
     int indices[LK_MAX_FRAMES], count = 0;
     for (int i = 0; i < burst->count; i++)
         if (burst->slots[i].verdict == LK_UNRANKED && scores->alignments[i].spike > 0) {
-            spikes[count] = scores->alignments[i].spike;
+            spikes[i] = scores->alignments[i].spike;
             indices[count++] = i;
         }
     if (count < LK_CLARITY_MIN_FRAMES || burst->params.skips_self_calibration)
         return true;
-    const double median = lk_quantile_of_doubles(spikes, count, 0.5); /* This sorts `spikes`. */
-    const double highest = spikes[count - 1];
+    int sorted[LK_MAX_FRAMES];
+    memcpy(sorted, indices, count * sizeof *indices);
+    lk_sort_highest_first(sorted, count, spikes);
+    const double median = spikes[sorted[(count - 1) / 2]], highest = spikes[sorted[0]];
     if (highest <= limits.first_excess * median)
         return true;
 

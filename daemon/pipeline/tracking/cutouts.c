@@ -192,8 +192,8 @@ static bool track_lost_frames(cutout_search *self, const lk_alignment *first,
             self->alignments[i] = (lk_alignment){.placed = false};
         }
     }
-    if (!lk_track(burst, self->calibration, self->use, self->anchor, masked, self->alignments,
-                  error))
+    if (!lk_track(burst, self->calibration, self->use, self->anchor, masked,
+                  self->summaries->thread_pool, self->alignments, error))
         return false;
     *moved |= restore_moved_frames(self);
     for (int i = 0; i < burst->count; i++) {

@@ -124,7 +124,8 @@ static void sum_neighbours(const double *values, int members, int reach, double 
         before[i + 1] = before[i] + values[i];
     for (int i = 0; i < members; i++) {
         const lk_clarity_span span = lk_clarity_neighbours(i, members, reach);
-        sums[i] = fmax(before[span.end] - before[span.first] - values[i], limits.tiny);
+        const double sum = before[span.end] - before[span.first] - values[i];
+        sums[i] = LK_MAX(sum, limits.tiny);
     }
 }
 

@@ -73,7 +73,7 @@ LK_INLINE loaded load_as(lk_pixel_type type, bool corrected, lk_correction corre
 }
 
 /* Copies a tile that reaches outside the area, with the correction applied and NaN outside. */
-static lk_view copy_padded(const lk_measure_step *step, lk_view area, lk_rect tile, double *padded)
+static lk_view copy_padded(const lk_frame_step *step, lk_view area, lk_rect tile, double *padded)
 {
     const lk_correction *correction = &step->plan->correction;
     const bool corrected = lk_correction_is_needed(correction);
@@ -87,7 +87,7 @@ static lk_view copy_padded(const lk_measure_step *step, lk_view area, lk_rect ti
     return lk_view_of(padded, (lk_format){{tile.rows, tile.cols}, LK_FLOAT64});
 }
 
-LK_INLINE loaded load(const lk_measure_step *step, lk_view area, lk_rect tile,
+LK_INLINE loaded load(const lk_frame_step *step, lk_view area, lk_rect tile,
                       lk_clarity_measure_scratch *work)
 {
     lk_correction correction = step->plan->correction;
@@ -247,7 +247,7 @@ LK_INLINE void measure_powers(const lk_clarity_cpu *self, lk_clarity_spectrum sp
 }
 
 /* Returns a tile's pixels, or no rows if the tile does not exist or reaches outside the area. */
-LK_INLINE lk_view pixels_of(const lk_measure_step *step, const lk_clarity_layout *layout,
+LK_INLINE lk_view pixels_of(const lk_frame_step *step, const lk_clarity_layout *layout,
                             lk_view area, int tile)
 {
     const lk_rect rect = lk_clarity_tile(layout, step->cutout, LK_MIN(tile, layout->tiles - 1));
@@ -255,7 +255,7 @@ LK_INLINE lk_view pixels_of(const lk_measure_step *step, const lk_clarity_layout
     return lk_view_cut(area, is_there ? rect : (lk_rect){0});
 }
 
-LK_INLINE void measure(const lk_measure_step *step, lk_view area, lk_clarity_measure_scratch *work)
+LK_INLINE void measure(const lk_frame_step *step, lk_view area, lk_clarity_measure_scratch *work)
 {
     const lk_clarity_cpu *self = step->plan->state;
     const lk_clarity_layout *layout = &self->layout;

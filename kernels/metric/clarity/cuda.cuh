@@ -6,21 +6,12 @@
 #include "kernels/metric/clarity/registration.h"
 #include "kernels/metric/clarity/tile.h"
 
-/* Neighbours are summed for this many tiles at a time, which fills a GPU but not its cache. */
-constexpr int LK_CLARITY_BATCH_TILES = 20 * LK_CLARITY_TILES;
-
 /* The block size of kernels that have a block for each tile, and a warp for each ring. */
 constexpr int LK_CLARITY_RING_THREADS = LK_CLARITY_RINGS * LK_WARP_THREADS;
 
-/* A plan's device memory. The arrays are indexed by tile, and then by pixel, bin or ring. */
+/* A plan's device memory. The arrays are indexed by tile, and then by bin or ring. */
 struct lk_clarity_buffers {
     lk_clarity_layout *layout;
-
-    /* These describe the frame that is being measured. */
-    float *contrasts, *images;
-    float *zeros; /* The contrast of a pixel that reads 0. */
-    lk_clarity_filling *fillings;
-    lk_complex *planes;
 
     /* These describe the burst that is being scored. */
     int *frame_of;
@@ -31,8 +22,6 @@ struct lk_clarity_buffers {
     lk_clarity_moments *moments;
     lk_complex *patterns, *references;
     float *weights;
-    /* The sums over each member's neighbours, by member of a batch, tile and bin. */
-    lk_complex *sums;
     float2 *waves; /* `lk_clarity_cuda_make_waves` fills this. */
 };
 
@@ -40,7 +29,13 @@ struct lk_clarity_buffers {
 struct lk_clarity_cuda {
     lk_clarity_layout layout; /* Its `bins` are in device memory. */
     lk_clarity_buffers device;
-    lk_cuda_transform transform;
+    /*
+     * A transform is of a fixed number of tiles, even if fewer have come. Every run from the host
+     * takes that of `run_frames`, so no result depends on when frames arrive. Longer runs, on the
+     * device, take that of a whole batch.
+     */
+    int run_frames;
+    lk_cuda_transform run_transform, batch_transform;
 
     lk_clarity_records records; /* Those of the burst that is being scored, in pinned memory. */
     int frame_capacity;         /* The number of frames for which `records` has memory. */
@@ -69,6 +64,9 @@ __device__ __forceinline__ void lk_clarity_visit_ring(const lk_clarity_layout *l
 
 /* Uploads the cosines and sines that turn a cross-spectrum into a correlation. */
 bool lk_clarity_cuda_make_waves(const lk_cuda_queue &queue, lk_clarity_cuda *self, lk_error *error);
+
+/* Returns how much of the queue's scratch memory `lk_clarity_cuda_score` uses. */
+size_t lk_clarity_cuda_scoring_bytes(const lk_clarity_layout *layout);
 
 /* Implements `lk_cuda_metric.score`. It waits, and `use` and `scores` are in host memory. */
 bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,

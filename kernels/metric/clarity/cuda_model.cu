@@ -1,6 +1,7 @@
 /*
  * Clarity in CUDA: fits each tile's fixed pattern, its reference and the weights of its bins. A
- * thread sums one bin over the members, and then a warp sums a ring. In every grid, y is the tile.
+ * thread sums one bin over a segment of the members, its block adds up the segments, and then a
+ * warp sums a ring. In every grid, y is the tile.
  */
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
@@ -9,25 +10,69 @@ namespace
 
 using burst = lk_clarity_burst;
 
-/* Differences from the first member are summed, so that a strong pattern costs no precision. */
-__global__ void compute_means(burst self)
+/* Segments let a long burst with few tiles fill a GPU. Shorter ones would not repay their sum. */
+constexpr int MAX_SEGMENTS = 64, MIN_SEGMENT_MEMBERS = 24;
+/* With many segments a block takes fewer bins, so that there are more blocks. */
+constexpr int MAX_SUM_THREADS = 512, MIN_BLOCK_BINS = MAX_SUM_THREADS / MAX_SEGMENTS;
+
+/* In a block that sums over the members, x is the bin and y is the segment. */
+__device__ __forceinline__ int own_bin()
 {
-    const int tile = blockIdx.y, k = lk_thread_index();
-    if (k >= self.bin_count)
-        return;
+    return blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+__device__ __forceinline__ lk_clarity_span own_segment(int members)
+{
+    return {int(threadIdx.y * members / blockDim.y), int((threadIdx.y + 1) * members / blockDim.y)};
+}
+
+/* Adds up a struct of floats over the segments, in order. Only the first segment gets the sum. */
+template <typename T> __device__ __forceinline__ T add_segments(T own)
+{
+    constexpr int FLOATS = sizeof(T) / sizeof(float);
+    extern __shared__ float segment_sums[]; /* By segment, float and bin. */
+    const auto part = [](int segment, int i) -> float & {
+        return segment_sums[(segment * FLOATS + i) * blockDim.x + threadIdx.x];
+    };
+    float values[FLOATS];
+    memcpy(values, &own, sizeof own);
+#pragma unroll
+    for (int i = 0; i < FLOATS; i++)
+        part(threadIdx.y, i) = values[i];
+    __syncthreads();
+    for (unsigned segment = 1; threadIdx.y == 0 && segment < blockDim.y; segment++) {
+#pragma unroll
+        for (int i = 0; i < FLOATS; i++)
+            values[i] += part(segment, i);
+    }
+    memcpy(&own, values, sizeof own);
+    return own;
+}
+
+/* Differences from the first member are summed, so that a strong pattern costs no precision. */
+__global__ void __launch_bounds__(MAX_SUM_THREADS) compute_means(burst self)
+{
+    const int tile = blockIdx.y, k = min(own_bin(), self.bin_count - 1);
+    const lk_clarity_span segment = own_segment(self.members);
     const lk_complex first = self.member(0, tile).clean(k, {0, 0});
-    lk_complex differences = {0, 0}, before = {0, 0};
-    float powers = 0, changes = 0;
+    struct {
+        lk_complex differences;
+        float powers, changes;
+    } sums = {};
+    lk_complex before =
+        segment.first > 1 ? self.member(segment.first - 1, tile).clean(k, first) : lk_complex{};
 #pragma unroll 8
-    for (int i = 1; i < self.members; i++) {
+    for (int i = max(segment.first, 1); i < segment.end; i++) {
         const lk_complex difference = self.member(i, tile).clean(k, first);
-        differences = lk_complex_add(differences, 1, difference);
-        powers += lk_complex_power(difference);
-        changes += lk_complex_power(lk_complex_add(difference, -1, before));
+        sums.differences = lk_complex_add(sums.differences, 1, difference);
+        sums.powers += lk_complex_power(difference);
+        sums.changes += lk_complex_power(lk_complex_add(difference, -1, before));
         before = difference;
     }
-    self.means[self.at(tile, k)] =
-        lk_clarity_mean_of(first, differences, powers, changes, self.members);
+    sums = add_segments(sums);
+    if (threadIdx.y == 0 && k == own_bin())
+        self.means[self.at(tile, k)] =
+            lk_clarity_mean_of(first, sums.differences, sums.powers, sums.changes, self.members);
 }
 
 __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) measure_powers(burst self)
@@ -56,24 +101,28 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) measure_powers(burst 
         *self.varies = true;
 }
 
-__global__ void sum_moments(burst self)
+__global__ void __launch_bounds__(MAX_SUM_THREADS) sum_moments(burst self)
 {
-    const int tile = blockIdx.y, k = lk_thread_index();
-    if (k >= self.scored_bins)
-        return;
+    const int tile = blockIdx.y, k = min(own_bin(), self.scored_bins - 1);
+    const lk_clarity_span segment = own_segment(self.members);
     const lk_clarity_frequency frequency = self.frequency(self.bin(k));
     const lk_complex mean = self.means[self.at(tile, k)].value;
-    lk_clarity_moments sums = {};
-    lk_clarity_sample before = {};
-#pragma unroll 8
-    for (int i = 0; i < self.members; i++) {
+    const auto sample = [&](int i) -> lk_clarity_sample {
         const lk_clarity_member member = self.member(i, tile);
-        const lk_clarity_sample own = {member.clean(k, mean), frequency.ramp(member.offset),
-                                       member.amplitude_at(frequency)};
-        sums = lk_clarity_add_member(sums, own, i > 0 ? before : own);
+        return {member.clean(k, mean), frequency.ramp(member.offset),
+                member.amplitude_at(frequency)};
+    };
+    lk_clarity_moments sums = {};
+    lk_clarity_sample before = sample(max(segment.first - 1, 0));
+#pragma unroll 8
+    for (int i = segment.first; i < segment.end; i++) {
+        const lk_clarity_sample own = sample(i);
+        sums = lk_clarity_add_member(sums, own, before);
         before = own;
     }
-    self.moments[self.at(tile, k)] = sums;
+    sums = add_segments(sums);
+    if (threadIdx.y == 0 && k == own_bin())
+        self.moments[self.at(tile, k)] = sums;
 }
 
 /* One ring of one tile, for a warp. It has few bins, so each is computed again when needed. */
@@ -156,18 +205,26 @@ __global__ void __launch_bounds__(LK_CLARITY_RING_THREADS) make_model(burst self
     }
 }
 
+/* Launches a kernel that sums `bins` bins of each tile over the members. */
+void launch_sum(void (*kernel)(burst), cudaStream_t stream, const burst &self, int bins)
+{
+    const int segments = LK_MAX(LK_MIN(self.members / MIN_SEGMENT_MEMBERS, MAX_SEGMENTS), 1);
+    const int across =
+        segments * LK_WARP_THREADS <= MAX_SUM_THREADS ? LK_WARP_THREADS : MIN_BLOCK_BINS;
+    kernel<<<dim3(LK_CEIL_DIV(bins, across), self.tiles), dim3(across, segments),
+             across * segments * sizeof(lk_clarity_moments), stream>>>(self);
+}
+
 } // namespace
 
 void lk_clarity_cuda_compute_means(cudaStream_t stream, const burst &self)
 {
-    const dim3 bins(LK_CEIL_DIV(self.bin_count, LK_BLOCK_THREADS), self.tiles);
-    compute_means<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self);
+    launch_sum(compute_means, stream, self, self.bin_count);
     measure_powers<<<dim3(1, self.tiles), LK_CLARITY_RING_THREADS, 0, stream>>>(self);
 }
 
 void lk_clarity_cuda_make_model(cudaStream_t stream, const burst &self)
 {
-    const dim3 bins(LK_CEIL_DIV(self.scored_bins, LK_BLOCK_THREADS), self.tiles);
-    sum_moments<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self);
+    launch_sum(sum_moments, stream, self, self.scored_bins);
     make_model<<<dim3(1, self.tiles), LK_CLARITY_RING_THREADS, 0, stream>>>(self);
 }

@@ -1,100 +1,128 @@
 /*
  * Clarity in CUDA: runs the passes of registration.h over a burst, and has the kernels of the last
- * pass. One thread sums each bin of each tile over time, and one block sums each tile of each frame
- * over frequency, so no order of summation depends on timing.
+ * pass. A thread follows one bin of one tile through a segment of the members. Its warp sums the
+ * bins for each member, and a second kernel adds up the warps, so no order of summation depends on
+ * timing.
  */
-#include "kernels/cuda/block_sum.cuh"
 #include "kernels/metric/clarity/cuda_burst.cuh"
 
 namespace
 {
 
 using burst = lk_clarity_burst;
-using batch = lk_clarity_span; /* The members whose sums over their neighbours are in `sums`. */
+using batch = lk_clarity_span; /* The members whose warps' sums are in the scratch memory. */
 
-/* Returns the sums of the member at `place` in its batch. The grid's y is the tile. */
-__device__ lk_complex *sums_at(const burst &self, int place)
+/* A segment begins by summing its first member's neighbours, so it is much longer than they are. */
+constexpr int SEGMENT_MEMBERS = 4 * LK_CLARITY_MAX_NEAR;
+/* A batch has this many segments of all its tiles together, which fill a GPU. */
+constexpr int BATCH_TILE_SEGMENTS = 96;
+
+/* Terms in the members of `lk_clarity_record` that have these names. */
+struct heights {
+    float near_peak, peak, control;
+};
+
+__host__ __device__ int warps_for(int bins)
 {
-    return self.sums + self.at(place * self.tiles + blockIdx.y, 0);
+    return LK_CEIL_DIV(bins, LK_WARP_THREADS);
+}
+
+/* Returns where the warps' sums start, for the member at `place` in its batch. */
+__device__ __forceinline__ int first_sum(const burst &self, int place, int tile)
+{
+    return (place * self.tiles + tile) * warps_for(self.scored_bins);
 }
 
 /*
- * Slides a sum along the burst, continuing from the previous batch, which had `full` members. The
- * loop has no branch, so that many loads can be in flight.
+ * Slides the sum of the neighbours along a segment. The loop has no branch, so that many loads can
+ * be in flight. The grid's y is the tile, and its z the segment.
  */
-__global__ void sum_neighbours(burst self, batch some, int full)
+__global__ void __launch_bounds__(LK_BLOCK_THREADS)
+    measure_heights(burst self, batch some, heights *__restrict__ sums)
 {
-    const int tile = blockIdx.y, k = lk_thread_index();
-    if (k >= self.scored_bins)
+    const int tile = blockIdx.y, warp = lk_thread_index() / LK_WARP_THREADS;
+    if (warp >= warps_for(self.scored_bins))
         return;
+    const int k = min(lk_thread_index(), self.scored_bins - 1), at = self.at(tile, k);
     const lk_clarity_frequency frequency = self.frequency(self.bin(k));
-    const lk_complex pattern = self.patterns[self.at(tile, k)];
-    lk_complex sum = some.first ? sums_at(self, full - 1)[k] : lk_complex{};
+    const lk_complex pattern = self.patterns[at], reference = self.references[at];
+    const float weight = k == lk_thread_index() ? self.weights[at] : 0;
+    const auto aligned = [&](const lk_clarity_member &own) {
+        return lk_complex_times(own.clean(k, pattern), frequency.ramp(own.offset));
+    };
+    lk_complex near = {};
     const auto add = [&](int member, float sign) {
         const lk_clarity_member own = self.member(member, tile);
-        sum = lk_complex_add(sum, sign * own.amplitude_at(frequency),
-                             lk_complex_times(own.clean(k, pattern), frequency.ramp(own.offset)));
+        near = lk_complex_add(near, sign * own.amplitude_at(frequency), aligned(own));
     };
-    const int reach = lk_clarity_neighbour_reach(self.members), last = self.members - 1;
+
+    const int first = some.first + blockIdx.z * SEGMENT_MEMBERS, last = self.members - 1;
+    const int reach = lk_clarity_neighbour_reach(self.members);
+    const float per_member = 1.0F / self.members;
 #pragma unroll 8
-    for (int i = 0; i < (some.first ? 0 : min(reach, self.members)); i++)
+    for (int i = max(first - reach - 1, 0); i < min(first + reach, self.members); i++)
         add(i, 1);
 #pragma unroll 4
-    for (int i = some.first; i < some.end; i++) {
+    for (int i = first; i < min(first + SEGMENT_MEMBERS, some.end); i++) {
         const int joins = i + reach, leaves = i - reach - 1;
         add(min(joins, last), joins <= last ? 1 : 0);
         add(max(leaves, 0), leaves >= 0 ? -1 : 0);
-        sums_at(self, i - some.first)[k] = sum;
+        const lk_clarity_member own = self.member(i, tile);
+        const lk_complex value = aligned(own);
+        const float amplitude = own.amplitude_at(frequency);
+        const float part = lk_clarity_peak_part(value, amplitude * per_member, reference, weight);
+        const heights sum = {lk_warp_sum(lk_clarity_peak_part(value, amplitude, near, weight)),
+                             lk_warp_sum(part), lk_warp_sum(part * frequency.sign)};
+        if (threadIdx.x % LK_WARP_THREADS == 0)
+            sums[first_sum(self, i - some.first, tile) + warp] = sum;
     }
 }
 
-/* The grid's x is the member's place in the batch. */
-__global__ void __launch_bounds__(LK_BLOCK_THREADS) measure_heights(burst self, batch some)
+/* A warp takes one member. The grid's y is the tile. */
+__global__ void add_up_heights(burst self, batch some, const heights *sums)
 {
-    const int tile = blockIdx.y;
-    const lk_clarity_member own = self.member(some.first + blockIdx.x, tile);
-    const lk_complex *neighbours = sums_at(self, blockIdx.x);
-    float near_parts = 0, parts = 0, signed_parts = 0;
-#pragma unroll 4
-    for (int k = threadIdx.x; k < self.scored_bins; k += LK_BLOCK_THREADS) {
-        const int at = self.at(tile, k);
-        const lk_clarity_frequency frequency = self.frequency(self.bin(k));
-        const lk_complex aligned = lk_complex_times(
-            own.clean(k, lk_clarity_read(self.patterns + at)), frequency.ramp(own.offset));
-        const float amplitude = own.amplitude_at(frequency), weight = __ldg(self.weights + at);
-        const float part = lk_clarity_peak_part(aligned, amplitude / self.members,
-                                                lk_clarity_read(self.references + at), weight);
-        near_parts +=
-            lk_clarity_peak_part(aligned, amplitude, lk_clarity_read(neighbours + k), weight);
-        parts += part;
-        signed_parts += part * frequency.sign;
+    const int tile = blockIdx.y, place = lk_thread_index() / LK_WARP_THREADS;
+    const int lane = threadIdx.x % LK_WARP_THREADS;
+    if (some.first + place >= some.end)
+        return;
+    double near_peak = 0, peak = 0, control = 0;
+    for (int warp = lane; warp < warps_for(self.scored_bins); warp += LK_WARP_THREADS) {
+        const heights part = sums[first_sum(self, place, tile) + warp];
+        near_peak += part.near_peak;
+        peak += part.peak;
+        control += part.control;
     }
-    const double near_peak = lk_block_sum(near_parts), peak = lk_block_sum(parts);
-    const double control = lk_block_sum(signed_parts);
-    if (threadIdx.x == 0) {
-        own.record->near_peak = float(near_peak);
-        own.record->peak = float(peak);
-        own.record->control = float(control);
-        own.record->coherence = self.coherences[tile];
-    }
+    const heights sum = {float(lk_warp_sum(near_peak)), float(lk_warp_sum(peak)),
+                         float(lk_warp_sum(control))};
+    if (lane > 0)
+        return;
+    lk_clarity_record *record = self.member(some.first + place, tile).record;
+    record->near_peak = sum.near_peak;
+    record->peak = sum.peak;
+    record->control = sum.control;
+    record->coherence = self.coherences[tile];
 }
 
-void queue_heights(cudaStream_t stream, const burst &self)
+void queue_heights(const lk_cuda_queue &queue, const burst &self)
 {
-    const int full = LK_CLARITY_BATCH_TILES / self.tiles;
-    const dim3 bins(LK_CEIL_DIV(self.scored_bins, LK_BLOCK_THREADS), self.tiles);
+    heights *sums = reinterpret_cast<heights *>(queue.scratch);
+    const int full = BATCH_TILE_SEGMENTS / self.tiles * SEGMENT_MEMBERS;
     for (int first = 0; first < self.members; first += full) {
-        const batch some = {first, LK_MIN(first + full, self.members)};
-        sum_neighbours<<<bins, LK_BLOCK_THREADS, 0, stream>>>(self, some, full);
-        measure_heights<<<dim3(some.end - first, self.tiles), LK_BLOCK_THREADS, 0, stream>>>(self,
-                                                                                             some);
+        const int count = LK_MIN(full, self.members - first);
+        const batch some = {first, first + count};
+        const dim3 bins(LK_CEIL_DIV(self.scored_bins, LK_BLOCK_THREADS), self.tiles,
+                        LK_CEIL_DIV(count, SEGMENT_MEMBERS));
+        const dim3 members(LK_CEIL_DIV(count * LK_WARP_THREADS, LK_BLOCK_THREADS), self.tiles);
+        measure_heights<<<bins, LK_BLOCK_THREADS, 0, queue.stream>>>(self, some, sums);
+        add_up_heights<<<members, LK_BLOCK_THREADS, 0, queue.stream>>>(self, some, sums);
     }
 }
 
-bool queue_passes(cudaStream_t stream, const lk_plan *plan, void *features, lk_error *error)
+bool queue_passes(const lk_cuda_queue &queue, const lk_plan *plan, void *features, lk_error *error)
 {
     const lk_clarity_cuda &state = *static_cast<const lk_clarity_cuda *>(plan->state);
     const lk_clarity_layout &layout = state.layout;
+    const cudaStream_t stream = queue.stream;
     burst self = {state.device,
                   static_cast<char *>(features),
                   plan->feature_bytes,
@@ -114,7 +142,7 @@ bool queue_passes(cudaStream_t stream, const lk_plan *plan, void *features, lk_e
         else if (self.pass == LK_CLARITY_TILE_PASS)
             lk_clarity_cuda_move_tiles(stream, self, layout.mesh);
         else
-            queue_heights(stream, self);
+            queue_heights(queue, self);
     }
     return lk_cuda_check(cudaGetLastError(), "score clarity", error);
 }
@@ -161,6 +189,11 @@ bool send_records(cudaStream_t stream, const lk_plan *plan, void *features, lk_e
 
 } // namespace
 
+size_t lk_clarity_cuda_scoring_bytes(const lk_clarity_layout *layout)
+{
+    return sizeof(heights) * BATCH_TILE_SEGMENTS * SEGMENT_MEMBERS * warps_for(layout->scored_bins);
+}
+
 bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void *features,
                            int count, const bool *use, lk_scores *scores, lk_error *error)
 {
@@ -176,7 +209,7 @@ bool lk_clarity_cuda_score(const lk_cuda_queue &queue, const lk_plan *plan, void
     const bool ok =
         records.members == 0 ||
         (send_records(stream, plan, features, error) &&
-         queue_passes(stream, plan, features, error) &&
+         queue_passes(queue, plan, features, error) &&
          lk_cuda_copy(stream, &records.varies, state.device.varies, sizeof records.varies, error) &&
          fetch_records(stream, plan, features, records, error));
     if (ok)

@@ -73,7 +73,7 @@ LK_INLINE lk_gradient_sum sum_area(lk_pixel_type type, lk_view area, void *scrat
     return lk_pixel_is_narrow(type) ? sum_narrow(type, area, scratch) : sum_wide(type, area);
 }
 
-LK_INLINE void measure(const lk_measure_step *step, lk_view area, void *scratch)
+LK_INLINE void measure(const lk_frame_step *step, lk_view area, void *scratch)
 {
     *(lk_gradient_sum *)step->features = LK_CALL_TYPED(sum_area, area.type, area, scratch);
 }

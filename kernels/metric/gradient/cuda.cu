@@ -70,9 +70,9 @@ __device__ __forceinline__ lk_gradient_sum sum_strip(lk_view area, int top, int 
 
 template <lk_pixel_type type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    sum_frame(lk_cuda_frames frames, lk_gradient_sum *sums)
+    sum_frame(lk_frame_run frames, lk_gradient_sum *sums)
 {
-    const lk_view area = frames[blockIdx.y];
+    const lk_view area = lk_frame_run_at(frames, blockIdx.y);
     const int strip = lk_thread_index();
     const int top = strip / strips_across(area.cols) * STRIP_ROWS;
     const int left = strip % strips_across(area.cols) * LK_PACK_PIXELS;
@@ -89,17 +89,16 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
     return true;
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
-             lk_error *error)
+bool measure(const lk_cuda_queue &queue, lk_measure_step step, lk_frame_run frames, lk_error *error)
 {
-    static void (*const kernels[])(lk_cuda_frames, lk_gradient_sum *) = LK_CUDA_TYPED(sum_frame);
-    const dim3 blocks(blocks_of(plan->area), frames.count);
+    static void (*const kernels[])(lk_frame_run, lk_gradient_sum *) = LK_CUDA_TYPED(sum_frame);
+    const dim3 blocks(blocks_of(step.plan->area), frames.count);
     kernels[frames.first.type]<<<blocks, LK_BLOCK_THREADS, 0, queue.stream>>>(
-        frames, static_cast<lk_gradient_sum *>(features));
+        frames, static_cast<lk_gradient_sum *>(step.features));
     return lk_cuda_check(cudaGetLastError(), "measure the gradient", error);
 }
 
 } // namespace
 
 const lk_cuda_metric lk_cuda_gradient = {
-    make_plan, nullptr, measure, lk_sums_score<lk_gradient_sum, lk_gradient_score>, false, 0};
+    make_plan, nullptr, measure, lk_sums_score<lk_gradient_sum, lk_gradient_score>, false, true};

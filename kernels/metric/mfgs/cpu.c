@@ -31,7 +31,7 @@ LK_INLINE lk_mfgs_sums sum_area(lk_pixel_type type, lk_view area, double *median
     return (lk_mfgs_sums){plain, filtered};
 }
 
-LK_INLINE void measure(const lk_measure_step *step, lk_view area, void *scratch)
+LK_INLINE void measure(const lk_frame_step *step, lk_view area, void *scratch)
 {
     *(lk_mfgs_sums *)step->features = LK_CALL_TYPED(sum_area, area.type, area, scratch);
 }

@@ -51,9 +51,9 @@ __device__ __forceinline__ void add_run(lk_view area, int y, int left, lk_mfgs_s
 
 template <lk_pixel_type type, typename T>
 __global__ void __launch_bounds__(LK_BLOCK_THREADS)
-    sum_frame(lk_cuda_frames frames, lk_mfgs_sums *sums)
+    sum_frame(lk_frame_run frames, lk_mfgs_sums *sums)
 {
-    const lk_view area = frames[blockIdx.y];
+    const lk_view area = lk_frame_run_at(frames, blockIdx.y);
     const int across = runs_across(area.cols);
     lk_mfgs_sums sum = {0, 0};
     for (int run = lk_thread_index(); run < across * area.rows; run += gridDim.x * LK_BLOCK_THREADS)
@@ -67,17 +67,16 @@ bool make_plan(const lk_cuda_queue &, lk_plan *plan, lk_error *)
     return true;
 }
 
-bool measure(const lk_cuda_queue &queue, const lk_plan *plan, lk_cuda_frames frames, void *features,
-             lk_error *error)
+bool measure(const lk_cuda_queue &queue, lk_measure_step step, lk_frame_run frames, lk_error *error)
 {
-    static void (*const kernels[])(lk_cuda_frames, lk_mfgs_sums *) = LK_CUDA_TYPED(sum_frame);
-    const dim3 blocks(blocks_of(plan->area), frames.count);
+    static void (*const kernels[])(lk_frame_run, lk_mfgs_sums *) = LK_CUDA_TYPED(sum_frame);
+    const dim3 blocks(blocks_of(step.plan->area), frames.count);
     kernels[frames.first.type]<<<blocks, LK_BLOCK_THREADS, 0, queue.stream>>>(
-        frames, static_cast<lk_mfgs_sums *>(features));
+        frames, static_cast<lk_mfgs_sums *>(step.features));
     return lk_cuda_check(cudaGetLastError(), "measure mfgs", error);
 }
 
 } // namespace
 
 const lk_cuda_metric lk_cuda_mfgs = {
-    make_plan, nullptr, measure, lk_sums_score<lk_mfgs_sums, lk_mfgs_score>, false, 0};
+    make_plan, nullptr, measure, lk_sums_score<lk_mfgs_sums, lk_mfgs_score>, false, false};

@@ -70,7 +70,7 @@ static void pick_features(const state *self, fftwf_complex *columns, lk_spectral
     }
 }
 
-LK_INLINE void measure(const lk_measure_step *step, lk_view area, void *scratch)
+LK_INLINE void measure(const lk_frame_step *step, lk_view area, void *scratch)
 {
     const state *self = step->plan->state;
     const buffers work = buffers_in(self, scratch);

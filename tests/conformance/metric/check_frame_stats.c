@@ -163,9 +163,10 @@ static bool check_frame(lk_view frame, const lk_frame_stats *stats, double *max_
     return ok;
 }
 
-static lk_view frame_of(const test_burst *burst, int index)
+static lk_frame_run frames_of(const test_burst *burst)
 {
-    return lk_view_of(burst->pixels + index * lk_format_bytes(burst->format), burst->format);
+    return (lk_frame_run){lk_view_of(burst->pixels, burst->format), lk_format_bytes(burst->format),
+                          BURST_FRAMES};
 }
 
 /* All frames are queued at once, to catch one that overwrites the frame before it. */
@@ -179,10 +180,30 @@ static bool measure_all(lk_backend *backend, const lk_plan *plan, const test_bur
     for (int i = 0; ok && i < BURST_FRAMES; i++) {
         const lk_measure_step step = {.plan = plan,
                                       .features = device + (2 * i + 1) * plan->feature_bytes};
-        ok = backend->ops->measure(backend, frame_of(burst, i), &step, 1, error);
+        ok = backend->ops->measure(backend, lk_frame_run_part(frames_of(burst), i, 1), &step, 1,
+                                   error);
     }
     ok = ok && backend->ops->copy(backend, slots, device, bytes, error);
     backend->ops->free(backend, device);
+    return ok;
+}
+
+/* Measuring the frames as one run must give the same bytes as `slots` has. */
+static bool check_run(lk_backend *backend, const lk_plan *plan, const test_burst *burst,
+                      const char *slots, lk_error *error)
+{
+    const size_t bytes = plan->feature_bytes;
+    char *host = malloc(bytes * BURST_FRAMES);
+    const lk_measure_step step = {
+        .plan = plan, .features = backend->ops->alloc(backend, bytes * BURST_FRAMES, error)};
+    bool ok = host && step.features &&
+              backend->ops->measure(backend, frames_of(burst), &step, 1, error) &&
+              backend->ops->copy(backend, host, step.features, bytes * BURST_FRAMES, error);
+    for (int i = 0; ok && i < BURST_FRAMES; i++)
+        ok = memcmp(host + i * bytes, slots + (2 * i + 1) * bytes, bytes) == 0 ||
+             lk_fail(error, "frame %d has other statistics in a run", i);
+    backend->ops->free(backend, step.features);
+    free(host);
     return ok;
 }
 
@@ -198,10 +219,11 @@ bool check_frame_stats(lk_backend *backend, const lk_plan *plan, const test_burs
             ok = (slot[0] == POISON && memcmp(slot, slot + 1, bytes - 1) == 0) ||
                  lk_fail(error, "it wrote outside a frame's statistics");
         else
-            ok = check_frame(frame_of(burst, i / 2), (const lk_frame_stats *)slot, max_error,
-                             error) ||
+            ok = check_frame(lk_frame_run_at(frames_of(burst), i / 2), (const lk_frame_stats *)slot,
+                             max_error, error) ||
                  lk_fail_prefix(error, "frame %d", i / 2);
     }
+    ok = ok && check_run(backend, plan, burst, slots, error);
     free(slots);
     return ok;
 }

@@ -60,27 +60,48 @@ static bool score(const fixture *self, const bool *use, lk_scores *scores, lk_er
            check_guards(self, error);
 }
 
-/* Measures the frames from host memory, one call for each. */
-static bool measure(const fixture *self, bool backwards, lk_error *error)
+static lk_frame_run run_of(const test_burst *burst, const void *pixels)
+{
+    return (lk_frame_run){lk_view_of(pixels, burst->format), lk_format_bytes(burst->format),
+                          burst->frames};
+}
+
+static lk_measure_step step_of(const fixture *self)
+{
+    return (lk_measure_step){self->plan, self->device + GUARD_BYTES, self->burst->cutouts};
+}
+
+static bool clear_absent_frame(const fixture *self, lk_error *error)
+{
+    return self->backend->ops->clear(self->backend,
+                                     lk_measure_step_from(step_of(self), ABSENT_FRAME).features,
+                                     self->plan->feature_bytes, error);
+}
+
+/* Measures the frames from host memory, in the two runs that the absent frame leaves. */
+static bool measure_in_runs(const fixture *self, lk_error *error)
 {
     lk_backend *backend = self->backend;
-    const test_burst *burst = self->burst;
-    const size_t frame_bytes = self->plan->feature_bytes;
-    char *features = self->device + GUARD_BYTES;
-    bool ok =
-        poison(self, error) &&
-        backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error);
+    const lk_frame_run all = run_of(self->burst, self->burst->pixels);
+    const lk_frame_run rest = lk_frame_run_part(all, ABSENT_FRAME + 1, all.count);
+    const lk_measure_step step = step_of(self), next = lk_measure_step_from(step, ABSENT_FRAME + 1);
+    return poison(self, error) && clear_absent_frame(self, error) &&
+           backend->ops->measure(backend, lk_frame_run_part(all, 0, ABSENT_FRAME), &step, 1,
+                                 error) &&
+           (rest.count == 0 || backend->ops->measure(backend, rest, &next, 1, error));
+}
 
-    for (int n = 0; ok && n < burst->frames; n++) {
-        const int i = backwards ? burst->frames - 1 - n : n;
-        const lk_view frame =
-            lk_view_of(burst->pixels + i * lk_format_bytes(burst->format), burst->format);
-        const lk_measure_step steps[] = {
-            {self->plan, features + i * frame_bytes, burst->cutouts[i]}, self->extra_step};
-        if (i != ABSENT_FRAME)
-            ok = backend->ops->measure(backend, frame, steps, backwards ? 2 : 1, error);
-        if (backwards) /* These frames also come one at a time, as from a slow camera. */
-            ok = ok && backend->ops->wait(backend, error);
+/* Measures the frames from host memory, backwards and one at a time, as from a slow camera. */
+static bool measure_singly(const fixture *self, lk_error *error)
+{
+    lk_backend *backend = self->backend;
+    const lk_frame_run all = run_of(self->burst, self->burst->pixels);
+    bool ok = poison(self, error) && clear_absent_frame(self, error);
+    for (int i = all.count - 1; ok && i >= 0; i--) {
+        const lk_measure_step steps[] = {lk_measure_step_from(step_of(self), i), self->extra_step};
+        ok = i == ABSENT_FRAME ||
+             (backend->ops->measure(backend, lk_frame_run_part(all, i, 1), steps, 2, error) &&
+              backend->ops->wait(backend, error));
     }
     return ok;
 }
@@ -92,38 +113,41 @@ static double relative_error(double got, double expected)
     return got == expected ? 0 : fabs(got / expected - 1);
 }
 
-/* Measures all the frames in one call, from device memory, and scores them. */
+/*
+ * Measures all the frames in one call, from device memory, and scores them. A GPU's rows are
+ * padded, as in the device pool.
+ */
 static bool score_resident(const fixture *self, lk_scores *scores, lk_error *error)
 {
     lk_backend *backend = self->backend;
-    const test_burst *burst = self->burst;
-    const size_t stride = lk_format_bytes(burst->format), frame_bytes = self->plan->feature_bytes;
-    char *features = self->device + GUARD_BYTES;
-    void *frames = backend->ops->alloc(backend, stride * burst->frames, error);
-    const bool ok =
-        frames &&
-        backend->ops->copy(backend, frames, burst->pixels, stride * burst->frames, error) &&
-        poison(self, error) &&
-        backend->ops->measure_resident(
-            backend, lk_view_of(frames, burst->format), stride, burst->frames,
-            (lk_measure_step){.plan = self->plan, .features = features}, error) &&
-        backend->ops->wait(backend, error) &&
-        backend->ops->clear(backend, features + ABSENT_FRAME * frame_bytes, frame_bytes, error) &&
-        score(self, burst->use, scores, error);
-    backend->ops->free(backend, frames);
+    const lk_backend_ops *ops = backend->ops;
+    const lk_frame_run host = run_of(self->burst, self->burst->pixels);
+    lk_frame_run device = host;
+    if (ops->upload)
+        device.first.pitch_bytes = LK_ROUND_UP(host.first.pitch_bytes, LK_DEVICE_ROW_ALIGNMENT);
+    device.stride_bytes = device.first.pitch_bytes * device.first.rows;
+    const size_t bytes = device.stride_bytes * device.count;
+    void *memory = ops->alloc(backend, bytes, error);
+    device.first.pixels = memory;
+    const bool ok = memory && ops->clear(backend, memory, bytes, error) && poison(self, error) &&
+                    (ops->upload ? ops->upload(backend, device, host, error)
+                                 : ops->copy(backend, memory, host.first.pixels, bytes, error)) &&
+                    ops->measure_resident(backend, device, step_of(self), error) &&
+                    ops->wait(backend, error) && clear_absent_frame(self, error) &&
+                    score(self, self->burst->use, scores, error);
+    ops->free(backend, memory);
     return ok;
 }
 
-static bool match_reference(const fixture *self, const char *how, const lk_scores *scores,
-                            double *max_error, lk_error *error)
+static bool match_reference(const fixture *self, const lk_scores *scores, double *max_error,
+                            lk_error *error)
 {
     for (int i = 0; i < self->burst->frames; i++) {
         const double expected = self->burst->expected.of[i],
                      off = relative_error(scores->of[i], expected);
         *max_error = fmax(*max_error, off);
         if (off > tolerances[self->plan->params.metric])
-            return lk_fail(error, "%s frame %d scores %.10g, not %.10g", how, i, scores->of[i],
-                           expected);
+            return lk_fail(error, "frame %d scores %.10g, not %.10g", i, scores->of[i], expected);
     }
     return true;
 }
@@ -162,7 +186,8 @@ static bool are_identical(const fixture *self, const lk_scores *a, const lk_scor
  * A GPU scores a burst while the host screens it, and scores the same features again if screening
  * rejects a frame. So scoring must leave the features usable, and keep nothing that affects the
  * next call. This scores two sets of frames, each once on fresh features and once after the other
- * set. The second measurement is also in the opposite order, which must change nothing either.
+ * set. The second measurement is also in other runs, and in the opposite order, which must change
+ * nothing either.
  */
 static bool check_rescoring(const fixture *self, lk_scores *fresh, lk_error *error)
 {
@@ -175,8 +200,8 @@ static bool check_rescoring(const fixture *self, lk_scores *fresh, lk_error *err
     for (int i = 0; i < self->burst->frames; i++)
         other[i] = i != ABSENT_FRAME && i != dropped;
 
-    if (!measure(self, false, error) || !score(self, use, fresh, error) ||
-        !score(self, other, &other_rescored, error) || !measure(self, true, error) ||
+    if (!measure_in_runs(self, error) || !score(self, use, fresh, error) ||
+        !score(self, other, &other_rescored, error) || !measure_singly(self, error) ||
         !score(self, other, &other_fresh, error) || !score(self, use, &rescored, error))
         return false;
     if (isfinite(other_rescored.of[dropped]))
@@ -189,13 +214,11 @@ static bool check_rescoring(const fixture *self, lk_scores *fresh, lk_error *err
 static bool compare(const fixture *self, double *max_error, lk_error *error)
 {
     static lk_scores first, resident;
-    if (!check_rescoring(self, &first, error) ||
-        !match_reference(self, "uploaded", &first, max_error, error) ||
-        !match_alignments(self, &first, error) ||
-        (!self->plan->params.tracked.rows && /* Resident frames all take one cutout. */
-         (!score_resident(self, &resident, error) ||
-          !match_reference(self, "resident", &resident, max_error, error))))
+    if (!check_rescoring(self, &first, error) || !match_reference(self, &first, max_error, error) ||
+        !match_alignments(self, &first, error) || !score_resident(self, &resident, error))
         return false;
+    if (!are_identical(self, &first, &resident, error))
+        return lk_fail_prefix(error, "uploaded and resident");
     const lk_scores *expected = &self->burst->expected;
     return (relative_error(1 + first.quality, 1 + expected->quality) < 1e-4 &&
             relative_error(first.spread_to_noise, expected->spread_to_noise) < 1e-2) ||

@@ -56,8 +56,9 @@ static const geometry geometries[] = {
     {{48, 40}, SPECTRAL(0.8, 1.2, 0), 0},    /* reaches the Nyquist column */
     {{50, 42}, SPECTRAL(0.8, 1.2, 0), 0},    /* and has none */
     {{61, 83}, SPECTRAL(0.2, 0.5, 7, 3, 54, 80), 0},
-    {{27, 40}, SPECTRAL(0.2, 0.5, 2, 8, 23, 29), LONG}, /* whole batches, and frames left over */
-    {{850, 850}, SPECTRAL(0.05, 0.15, 0), LARGE},
+    {{27, 40}, SPECTRAL(0.2, 0.5, 2, 8, 23, 29), LONG},               /* a batch that is not full */
+    {{240, 232}, SPECTRAL(0.01, 0.02, 0, 0, 240, 232), LONG | LARGE}, /* batches of both sizes */
+    {{850, 850}, SPECTRAL(0.05, 0.15, 0), LARGE},   /* cuFFT would mix a batch of 425 x 425 */
     {{1700, 1700}, SPECTRAL(0.05, 0.15, 0), LARGE}, /* transforms 850 x 850 */
     {{1024, 1024}, SPECTRAL(0.05, 0.15, 0), LARGE},
     {{2, 2}, MFGS(0), 0},
@@ -74,7 +75,8 @@ static const geometry geometries[] = {
     {{61, 83}, CLARITY(7, 3, 54, 80), 0},
     {{40, 40}, CLARITY(0), ALONE},
     {{40, 50}, CLARITY(0), PAIR},
-    {{16, 80}, CLARITY(0), LONG}, /* a GPU sums the neighbours in several batches */
+    {{16, 80}, CLARITY(0), LONG},         /* a GPU sums the members in several segments */
+    {{8, 400}, CLARITY(0), LONG | LARGE}, /* and in several batches */
     {{61, 83}, CLARITY(7, 3, 54, 80), CALIBRATED | SATURATED},
     {{61, 123}, TRACKED(48, 112, false, 0), TYPICAL},
     {{61, 83}, TRACKED(48, 64, true, 7, 3, 54, 80), CALIBRATED | SATURATED},
@@ -145,9 +147,10 @@ static void run_burst(metric_case *self, const geometry *shape, lk_pixel_type ty
 static void run_bursts(metric_case *self, const geometry *shape, int number, bool quick)
 {
     const bool only_uint16 = shape->flags & (LARGE | LONG);
+    const bool only_texture = shape->flags & LARGE && shape->flags & LONG;
     const lk_pixel_type chosen = only_uint16 ? LK_UINT16 : number % LK_PIXEL_TYPES;
     for (lk_pixel_type type = 0; type < LK_PIXEL_TYPES; type++) {
-        const pattern patterns = type >= LK_FLOAT32 ? PATTERNS : HOLES;
+        const pattern patterns = only_texture ? EXTREMES : type >= LK_FLOAT32 ? PATTERNS : HOLES;
         for (pattern kind = 0; kind < patterns && (!only_uint16 || type == chosen); kind++) {
             /* The flat would turn a pedestal into a pattern that hides the scene in a float. */
             if (kind == PEDESTAL && shape->params.metric == LK_CLARITY && shape->flags & CALIBRATED)

@@ -116,6 +116,31 @@ def test_a_fault_in_the_middle_of_a_burst(gpu, metric, fault, cause):
     assert gpu.daemon.stop() == 0
 
 
+def test_small_frames_share_an_upload_and_a_fault_in_it_loses_none(harness, gpu):
+    frames = make_burst(300, (16, 24))
+    fits.writeto(harness.folder / "cube.fits", frames)
+    args = ["rank", "cube.fits", "--frames=0", "--json", "--backend=cuda", "--metric=gradient"]
+    args += ["--set=screen=false"]
+    calls = gpu.fault_folder / "calls"
+    calls.write_text("")
+    check_ranking(json.loads(harness.lucky(*args, env=gpu.env).stdout), frames, "gradient")
+    counts = Counter(calls.read_text().split())
+    assert counts["upload"] >= len(frames) > 30 * counts["run"]
+
+    (gpu.fault_folder / "measure.fails").touch()
+    event = json.loads(harness.lucky(*args, env=gpu.env).stdout)
+    check_ranking(event, frames, "gradient")
+    assert event["backend"] == "cpu"
+
+
+def test_a_lone_small_frame_is_uploaded_without_waiting_for_others(gpu):
+    gpu.start(timeout_ms=600000)
+    calls = gpu.fault_folder / "calls"
+    calls.write_text("")
+    gpu.sender.send_burst(FRAMES, [0, 1])
+    wait_until(lambda: calls.read_text().count("upload") == 2, "both frames to be uploaded")
+
+
 def test_a_fault_at_the_start_of_a_burst(gpu):
     gpu.start()
     (gpu.fault_folder / "clear.fails").touch()

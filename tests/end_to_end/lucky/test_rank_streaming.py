@@ -48,6 +48,15 @@ def test_frames_are_read_again_for_a_region_that_is_found(harness, cards):
     assert None not in column(event, "score")
 
 
+def test_small_frames_are_measured_in_runs_from_buffers_that_are_used_again(harness):
+    """There are buffers for 170 of these frames, and 85 make a run."""
+    frames = make_burst(400, (96, 128), "float64")
+    fits.writeto(harness.folder / "cube.fits", frames)
+    options = ["--frames", 0, "--metric", "gradient", "--set", "screen=false"]
+    (event,) = harness.lucky_events("rank", "cube.fits", *options)
+    check_ranking(event, frames, "gradient")
+
+
 @pytest.fixture
 def faults(harness, faulty_gpu):
     """Returns the stand-in GPU's folder of faults, and a function that starts `lucky rank`."""

@@ -331,3 +331,16 @@ def test_a_field_stop_does_not_hide_saturation(harness, light):
     electrons = 2000 * light("granulation") * circle(65)
     electrons[3] *= 10
     assert screened(harness, expose(electrons, top=4095)) == {3: "saturated"}
+
+
+@pytest.mark.threads
+def test_threads_share_a_long_burst_and_find_broken_frames_all_along_it(harness):
+    frames, _ = simulate(harness, "--size 96x64 --frames 1100 --seeing 2 --granule 6")
+    frames, expected = frames.astype("uint16"), {}
+    for first in 1, 540, 1090:
+        frames[first, 24:40] = np.roll(frames[first, 24:40], 20, axis=1)
+        frames[first + 3] = frames[first + 1]
+        frames[first + 5] //= 8
+        frames[first + 7, :, :64] //= 20
+        expected |= {first: "torn", first + 3: "frozen", first + 5: "dim", first + 7: "off target"}
+    assert reasons(rank(harness, frames, "--set", "threads=3")) == expected

@@ -125,6 +125,24 @@ static void a_stop_does_not_wait_for_a_slow_burst(void **state)
     fixture_free(channel);
 }
 
+/* The pipeline asks to be called again within a millisecond only while frames await measuring. */
+static void frames_wait_for_a_run_only_if_they_come_within_a_millisecond(void **state)
+{
+    (void)state;
+    const int64_t timeout_ns = FIXTURE_TIMEOUT_MS * LK_NS_PER_MS;
+    pipeline_fixture *channel = expose(0, &(totals){0});
+    for (int i = 0; i < 3; i++) {
+        fixture_advance_clock(channel, 1);
+        assert_int_equal(offer(channel, "a", i, 1 + i), LK_ACCEPTED);
+        assert_int_equal(fixture_advance_clock(channel, 0), channel->now_ns + timeout_ns);
+    }
+    const int64_t arrival_ns = channel->now_ns;
+    assert_int_equal(offer(channel, "a", 3, 4), LK_ACCEPTED);
+    assert_int_equal(fixture_advance_clock(channel, 0), arrival_ns + LK_NS_PER_MS);
+    assert_int_equal(fixture_advance_clock(channel, 1), arrival_ns + timeout_ns);
+    fixture_free(channel);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +153,7 @@ int main(void)
         cmocka_unit_test(a_slow_burst_is_closed_to_free_memory_for_another),
         cmocka_unit_test(a_slow_burst_takes_no_frame_of_the_next_with_its_id),
         cmocka_unit_test(a_stop_does_not_wait_for_a_slow_burst),
+        cmocka_unit_test(frames_wait_for_a_run_only_if_they_come_within_a_millisecond),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -70,6 +70,30 @@ static void the_best_valid_frames_are_good(void **state)
     }
 }
 
+static void a_long_burst_is_ranked_by_every_bit_of_its_scores(void **state)
+{
+    (void)state;
+    static lk_scores scores;
+    static int index_of[1 + LK_MAX_FRAMES];
+    uint64_t seed = 1;
+    lk_burst *burst =
+        lk_burst_new(&(lk_frame){0}, LK_MAX_FRAMES, &(lk_channel_params){.keep = 0.5}, NULL);
+    for (int i = 0; i < burst->count; i++) {
+        const double fraction = ldexp(random_below(&seed, 4), -random_below(&seed, 53));
+        scores.of[i] = ldexp(i % 2 ? 1 + fraction : -1 - fraction, 20 * random_below(&seed, 3));
+        burst->slots[i].verdict = LK_UNRANKED;
+    }
+    lk_select(burst, &scores);
+    for (int i = 0; i < burst->count; i++)
+        index_of[burst->slots[i].rank] = i;
+    for (int rank = 1; rank < burst->count; rank++) {
+        const int better = index_of[rank], worse = index_of[rank + 1];
+        assert_true(scores.of[better] > scores.of[worse] ||
+                    (scores.of[better] == scores.of[worse] && better < worse));
+    }
+    lk_burst_unref(burst);
+}
+
 static void a_frame_without_a_score_says_so(void **state)
 {
     (void)state;
@@ -97,6 +121,7 @@ int main(void)
         cmocka_unit_test(keep_rounds_half_up_to_at_least_one),
         cmocka_unit_test(keep_count_overrides_keep),
         cmocka_unit_test(the_best_valid_frames_are_good),
+        cmocka_unit_test(a_long_burst_is_ranked_by_every_bit_of_its_scores),
         cmocka_unit_test(a_frame_without_a_score_says_so),
         cmocka_unit_test(selecting_none_unranks_every_frame_that_came),
     };

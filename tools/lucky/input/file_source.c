@@ -6,8 +6,8 @@
 #include "daemon/util/log.h"
 #include "kernels/cpu/backend.h"
 
-/* Small frames get this many bytes of buffers, so that a wait for a free one is rare. */
-static const size_t min_ring_bytes = 16 * LK_MIB;
+/* Small frames get buffers for two runs, so that one is read while the other is measured. */
+static const size_t min_ring_bytes = 2 * (size_t)LK_RUN_BYTES;
 
 typedef struct buffer {
     int index; /* of the frame in this buffer, or -1 */
@@ -106,16 +106,20 @@ static bool read_again(lk_file_source *self, int index, lk_error *error)
     return lk_fail(error, "frame %d cannot be read a second time", index);
 }
 
-/* The burst's callback, which puts a frame in its buffer just before it is measured. */
 static bool load_frame(void *context, int index, lk_error *error)
 {
     lk_file_source *self = context;
-    if (buffer_of(self, index)->index != index && !read_again(self, index, error))
-        return false;
-    /* Waiting now lets the next frame be read while this one is measured. */
-    if (index + 1 < self->burst->count)
-        wait_for_buffer(self, index + 1);
-    buffer_of(self, index)->busy = true;
+    return buffer_of(self, index)->index == index || read_again(self, index, error);
+}
+
+static bool mark_busy(void *context, int first, int count, lk_error *error)
+{
+    lk_file_source *self = context;
+    /* Waiting now lets the next frames be read while these are measured. */
+    if (first + count < self->burst->count)
+        wait_for_buffer(self, first + count);
+    for (int i = first; i < first + count; i++)
+        buffer_of(self, i)->busy = true;
     if (!self->backend_error.text[0])
         return true;
     *error = self->backend_error;
@@ -170,7 +174,7 @@ static bool begin(lk_file_source *self, lk_frame *first, lk_error *error)
     if (!burst)
         return lk_fail_memory(error);
     burst->capacity = buffer_count(&self->options, self->input);
-    burst->loader = (lk_frame_loader){load_frame, self};
+    burst->loader = (lk_frame_loader){load_frame, self, mark_busy};
     self->burst = burst;
     self->backend_error.text[0] = '\0';
     const int taken = first->index % burst->capacity;

@@ -92,8 +92,7 @@ static int finish(lk_score_job *job, int measured)
     for (int i = 0; i < LK_LENGTH(pixels); i++)
         pixels[i] = (uint8_t)random_below(&seed, 256);
     for (int i = 0; i < measured; i++)
-        assert_ok(lk_score_job_measure(job, i, (lk_frame_location){.host = pixels}, (lk_cutout){0},
-                                       &error),
+        assert_ok(lk_score_job_measure(job, &(lk_run_location){i, 1, .host = pixels}, &error),
                   &error);
     assert_ok(lk_score_job_score(job, (bool[FRAMES]){true, true, true}, &scores, &error), &error);
     lk_score_job_end(job);

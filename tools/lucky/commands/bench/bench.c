@@ -24,9 +24,11 @@ static bool run_benchmark(lk_bench *self, const lk_args *args, unsigned stages, 
                (by_frame == stages || lk_bench_reconstruct(self, error));
     if (!self->shape.rows && lk_args_get(args, "frames"))
         self->shape = LK_REFERENCE_SHAPE;
+    const bool resident = lk_args_get(args, "resident") != NULL;
     const lk_ranking_options options = {.all_metrics = !lk_args_get(args, "metric"),
                                         .calibrate = lk_args_get(args, "calibrate") != NULL,
-                                        .resident = lk_args_get(args, "resident") != NULL};
+                                        .scores_only = resident || lk_args_get(args, "scores-only"),
+                                        .resident = resident};
     return lk_bench_ranking(self, options, error);
 }
 
@@ -47,6 +49,7 @@ static int run(const lk_args *args)
     lk_error error;
     const bool is_open = lk_open_device(&device, settings, NULL, NULL, &error);
     self.backend = device.backend;
+    self.fallback = device.fallback;
     self.device_worker = device.worker;
     const int status =
         lk_exit_status(is_open && run_benchmark(&self, args, stages, &error), &error);
@@ -81,7 +84,8 @@ const lk_command lk_bench_command = {
             {"size", "WIDTHxHEIGHT", "of a frame, in pixels"},
             {"repeats", "N", "runs to take the median of (default 9)"},
             {"calibrate", NULL, "apply a dark, a flat and a mask, made up for the purpose"},
-            {"resident", NULL, "time the metric alone, on frames that are on the GPU already"},
+            {"scores-only", NULL, "time the metric alone: no screening, quality, shifts or ranks"},
+            {"resident", NULL, "the same, on frames that are on the GPU already"},
             {"daemon", "MODE", "measure a daemon instead, in one of the modes above"},
             {"folder", "DIR", "where the daemon gets a scratch folder (default .)"},
             {"channels", "N", "that the daemon receives on at once (default 1)"},

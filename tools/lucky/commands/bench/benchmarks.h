@@ -10,7 +10,8 @@
 typedef struct lk_ranking_options {
     bool all_metrics; /* time every metric, not only the one in the settings */
     bool calibrate;   /* apply a made-up dark, flat and mask */
-    bool resident;    /* time the metric alone, on frames that are in device memory already */
+    bool scores_only; /* time the metric alone: no screening, quality, shifts or selection */
+    bool resident;    /* with `scores_only`, the frames are in device memory already */
 } lk_ranking_options;
 
 /* Times a burst from pinned memory to its ranking. */

@@ -1,6 +1,7 @@
 /*
  * Times a burst from pinned memory to its ranking, and compares that with only moving its pixels.
- * With --resident it times a metric's kernels alone, with no upload or screening to hide them.
+ * With --scores-only it times a metric alone, as its peers are. --resident leaves out the upload
+ * too.
  */
 #include <stdlib.h>
 
@@ -23,7 +24,7 @@ typedef struct bench {
     lk_arena arena;
     void *device_copy;
 
-    /* These are used only with --resident. */
+    /* These are used only with `scores_only`. */
     void *device_output; /* a second copy of the frames, or their features */
     lk_plan plan;
     bool use[LK_MAX_FRAMES];
@@ -48,7 +49,9 @@ static bool rank(void *context, lk_error *error)
     const bench *self = context;
     lk_burst *burst = lk_bench_rank(self->ranker, &self->params, self->arena.memory, self->format,
                                     self->frames, error);
-    const bool ok = burst != NULL;
+    /* A burst that went to the CPU would give the wrong time. */
+    const bool ok = burst && (!burst->failover.reason.text[0] ||
+                              lk_fail(error, "%s", burst->failover.reason.text));
     lk_burst_unref(burst);
     return ok;
 }
@@ -77,20 +80,42 @@ static bool copy_resident(void *context, lk_error *error)
                                     lk_arena_stride(self->format) * self->frames, error);
 }
 
-static bool score_resident(void *context, lk_error *error)
+static lk_frame_run frames_at(const bench *self, const void *memory)
+{
+    return (lk_frame_run){lk_view_of(memory, self->format), lk_arena_stride(self->format),
+                          self->frames};
+}
+
+/* The runs are as long as the ranker's. */
+static bool measure_from_host(const bench *self, lk_measure_step step, lk_error *error)
+{
+    const lk_frame_run frames = frames_at(self, self->arena.memory);
+    const int length = lk_run_length(frames.stride_bytes);
+    bool ok = true;
+    for (int first = 0; ok && first < frames.count; first += length) {
+        const lk_measure_step part = lk_measure_step_from(step, first);
+        ok = self->backend->ops->measure(self->backend, lk_frame_run_part(frames, first, length),
+                                         &part, 1, error);
+    }
+    return ok;
+}
+
+static bool score(void *context, lk_error *error)
 {
     bench *self = context;
     const lk_backend_ops *ops = self->backend->ops;
     const lk_measure_step step = {.plan = &self->plan, .features = self->device_output};
-    return ops->measure_resident(self->backend, lk_view_of(self->device_copy, self->format),
-                                 lk_arena_stride(self->format), self->frames, step, error) &&
+    return (self->options.resident
+                ? ops->measure_resident(self->backend, frames_at(self, self->device_copy), step,
+                                        error)
+                : measure_from_host(self, step, error)) &&
            ops->score(self->backend, &self->plan, self->device_output, self->frames, self->use,
                       &self->scores, error);
 }
 
 /* Times `work` with a `device_output` of `bytes_per_frame`. */
-static bool time_resident(bench *self, lk_timed_fn *work, size_t bytes_per_frame, lk_timing *timing,
-                          lk_error *error)
+static bool time_with_output(bench *self, lk_timed_fn *work, size_t bytes_per_frame,
+                             lk_timing *timing, lk_error *error)
 {
     const lk_backend_ops *ops = self->backend->ops;
     self->device_output = ops->alloc(self->backend, bytes_per_frame * self->frames, error);
@@ -105,21 +130,21 @@ static bool time_baseline(bench *self, lk_timing *timing, lk_error *error)
     if (!self->options.resident)
         return lk_bench_time(self->common, upload, NULL, self, timing, error);
     return upload(self, error) &&
-           time_resident(self, copy_resident, lk_arena_stride(self->format), timing, error);
+           time_with_output(self, copy_resident, lk_arena_stride(self->format), timing, error);
 }
 
-static bool time_metric(bench *self, double copy_ms, lk_timing *timing, lk_error *error)
+static bool time_metric(bench *self, double bare_ms, lk_timing *timing, lk_error *error)
 {
-    if (!self->options.resident)
+    if (!self->options.scores_only)
         return lk_bench_time(self->common, rank, upload, self, timing, error);
     memset(self->use, true, sizeof self->use);
     if (!lk_plan_init(&self->plan, &self->params.scoring, self->format.shape, error))
         return false;
     const bool ok = self->backend->ops->plan(self->backend, &self->plan, error) &&
-                    time_resident(self, score_resident, self->plan.feature_bytes, timing, error);
+                    time_with_output(self, score, self->plan.feature_bytes, timing, error);
     self->backend->ops->unplan(self->backend, &self->plan);
-    timing->baseline_ms = copy_ms;
-    timing->ratio = timing->ms / copy_ms;
+    timing->baseline_ms = bare_ms;
+    timing->ratio = timing->ms / bare_ms;
     return ok;
 }
 
@@ -166,7 +191,8 @@ static bool run_workload(bench *self, lk_shape shape, int frames, lk_error *erro
 bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_error *error)
 {
     lk_backend *backend = common->backend;
-    const lk_ranker_options ranker_options = {backend, .worker = common->device_worker,
+    const lk_ranker_options ranker_options = {backend, common->fallback,
+                                              .worker = common->device_worker,
                                               .timeout_ms = common->settings->gpu_timeout_ms,
                                               .device_pool_bytes = LK_DEFAULT_PIXEL_BYTES};
     bench self = {common, backend, lk_ranker_new(&ranker_options, error), common->settings->params,
@@ -176,8 +202,9 @@ bool lk_bench_ranking(const lk_bench *common, lk_ranking_options options, lk_err
     if (!common->json)
         printf("%s on %s (%s); the median of %d runs.\n\n"
                "%-23s%-16s%10s%9s%8s\n",
-               options.resident ? "From device memory to scores"
-                                : "From pinned memory to a ranking",
+               options.resident      ? "From device memory to scores"
+               : options.scores_only ? "From pinned memory to scores"
+                                     : "From pinned memory to a ranking",
                backend->ops->name, backend->device, common->repeats, "uint16 frames", "", "ms",
                "GB/s", "ratio");
     const bool ok = common->shape.rows

@@ -201,7 +201,7 @@ static lk_burst *new_streamed_burst(exporter *self, lk_error *error)
         return NULL;
     }
     burst->capacity = 1;
-    burst->loader = (lk_frame_loader){self->maps ? read_plane : read_raw, self};
+    burst->loader = (lk_frame_loader){self->maps ? read_plane : read_raw, .context = self};
     burst->keep_all = manifest->keep_all;
     burst->not_followed = manifest->not_followed;
     return burst;
