@@ -210,6 +210,8 @@ lk_burst *lk_file_source_finish(lk_file_source *self)
     lk_burst *burst = self->burst;
     if (burst)
         lk_ranker_finish(self->ranker, burst);
+    if (burst && self->options.keeps_pixels) /* Those who store it find every frame in place. */
+        burst->loader = (lk_frame_loader){0};
     self->burst = NULL;
     return burst;
 }
