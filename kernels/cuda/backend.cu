@@ -325,8 +325,7 @@ lk_frame_run staging_layout(lk_frame_run frames)
     return frames;
 }
 
-/* Uploads `frames` to the next staging buffer, and calls `use` to queue the kernels that read it.
- */
+/* Uploads `frames` to the next staging buffer, and calls `use` to queue what reads it. */
 template <typename F> bool stage(cuda *self, lk_frame_run frames, lk_error *error, F use)
 {
     staging_buffer &slot = self->staging[self->next_staging];

@@ -137,7 +137,7 @@ def numpy_gradient(frames: Frames) -> npt.ArrayLike:
     pixels = frames.astype(np.float32)
     here = pixels[:, :-1, :-1]
     down, across = pixels[:, 1:, :-1] - here, pixels[:, :-1, 1:] - here
-    return np.asarray(np.sqrt(down * down + across * across).mean((1, 2))) / math.sqrt(2)
+    return np.asarray(np.sqrt(down * down + across * across).mean((1, 2)) / math.sqrt(2))
 
 
 def opencv_gradient(frames: Frames) -> npt.ArrayLike:
@@ -147,7 +147,7 @@ def opencv_gradient(frames: Frames) -> npt.ArrayLike:
     down = cv2.subtract(tall[1:, :-1], tall[:-1, :-1], dtype=cv2.CV_32F)
     across = cv2.subtract(tall[:-1, 1:], tall[:-1, :-1], dtype=cv2.CV_32F)
     sums = np.append(cv2.reduce(cv2.magnitude(down, across, down), 1, cv2.REDUCE_SUM), 0)
-    return np.asarray(sums.reshape(count, rows)[:, :-1].mean(1)) / (cols - 1) / math.sqrt(2)
+    return np.asarray(sums.reshape(count, rows)[:, :-1].mean(1) / (cols - 1) / math.sqrt(2))
 
 
 class RingPowers:
@@ -156,7 +156,7 @@ class RingPowers:
     def __init__(self, rows: int, cols: int) -> None:
         self.quarter = np.s_[:, rows // 4 :, cols // 4 :]
         self.window = np.outer(np.hanning(rows // 2), np.hanning(cols // 2))
-        radius = 2 * np.hypot(np.fft.fftfreq(rows // 2)[:, None], np.fft.rfftfreq(cols // 2))
+        radius = 2 * np.hypot(np.fft.fftfreq(rows // 2, 1)[:, None], np.fft.rfftfreq(cols // 2, 1))
         self.ring = (radius >= RING[0]) & (radius < RING[1])
 
     def __call__(self, frames: Frames) -> npt.ArrayLike:

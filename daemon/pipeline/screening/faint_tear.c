@@ -106,7 +106,7 @@ static void keep_interior(float (*to)[LK_GRID], const lk_frame_summaries *summar
 {
     const float(*cells)[LK_GRID] = summary->stats->cells;
     const float limb = summaries->black + (summary->dark_mean + summary->lit_mean) / 2;
-    for (int y = 0; y < summaries->grid.down; y++) {
+    for (int y = 0; y < LK_GRID; y++) {
         const float *above = cells[LK_MAX(y - 1, 0)], *below = cells[LK_MIN(y + 1, LK_GRID - 1)];
         float darkest[LK_GRID + 2] = {[0] = INFINITY, [LK_GRID + 1] = INFINITY};
         for (int x = 0; x < LK_GRID; x++) {

@@ -102,7 +102,8 @@ static bool allocate(tracker *self)
     self->is_ignored = fftwf_malloc(self->bins * sizeof *self->is_ignored);
     bool ok =
         self->key && self->pattern_power && self->thumbnails && self->constant && self->is_ignored;
-    self->workspace_count = LK_MIN(lk_thread_pool_size(self->thread_pool), MAX_WORKSPACES);
+    const int threads = lk_thread_pool_size(self->thread_pool);
+    self->workspace_count = threads > 1 ? LK_MIN(threads, MAX_WORKSPACES) : 1;
     for (workspace *work = self->workspaces; ok && work < self->workspaces + self->workspace_count;
          work++) {
         *work = (workspace){fftwf_alloc_real(self->bins), fftwf_alloc_real(self->bins),
@@ -191,7 +192,7 @@ static void bin_frame(const tracker *self, lk_view frame, float *binned)
 }
 
 /*
- * Writes each bin of row `y`'s excess over its surroundings, or 0 if it is missing. The
+ * Writes how far each bin of row `y` exceeds its surroundings, or 0 if it is missing. The
  * surroundings are taken in opposite pairs, so that a slope cancels even at the frame's edge.
  */
 static void find_detail(const float *binned, lk_shape shape, int y, float *restrict detail)
@@ -209,8 +210,7 @@ static void find_detail(const float *binned, lk_shape shape, int y, float *restr
         }
 }
 
-/* Makes the thumbnail of the loaded frame at `index`. It is all zeros if the frame has no detail.
- */
+/* Makes the thumbnail of loaded frame `index`. It is all zeros if the frame has no detail. */
 static void make_thumbnail(const tracker *self, const workspace *work, int index, float *thumbnail)
 {
     const lk_burst *burst = self->burst;
@@ -413,9 +413,8 @@ static void correlate_in_workspaces(void *context, int first, int end)
 static bool correlate_ahead(const tracker *self, walk *state, int first, lk_error *error)
 {
     const lk_burst *burst = self->burst;
-    const int wanted = self->workspace_count == 1
-                           ? 1
-                           : LK_MIN(LK_MAX(state->key_uses, self->workspace_count), MAX_AHEAD);
+    const int threads = self->workspace_count;
+    const int wanted = threads == 1 ? 1 : LK_MIN(LK_MAX(state->key_uses, threads), MAX_AHEAD);
     state->ahead_count = state->ahead_used = 0;
     for (int i = first;
          i >= 0 && i < burst->count && state->ahead_count < wanted &&
@@ -429,7 +428,7 @@ static bool correlate_ahead(const tracker *self, walk *state, int first, lk_erro
         state->ahead[state->ahead_count++] = i;
     }
     lk_thread_pool_for_ranges(self->thread_pool, correlate_in_workspaces, state,
-                              LK_MIN(state->ahead_count, self->workspace_count));
+                              LK_MIN(state->ahead_count, threads));
     return true;
 }
 
