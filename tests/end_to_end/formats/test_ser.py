@@ -204,7 +204,7 @@ def test_single_frames_of_either_format_form_a_sequence(harness):
 
 
 def test_a_dark_and_a_flat_may_be_captures(harness):
-    dark, flat = NOISE >> 10, NARROW // 4 + 100
+    dark, flat = NOISE >> 10, NARROW[0] // 4 + 100 + (NOISE >> 14).astype("uint8")
     for name, data in {"a": capture(WIDE), "d": capture(dark, ">", 12), "f": capture(flat)}.items():
         (harness.folder / f"{name}.ser").write_bytes(data)
     (event,) = harness.lucky_events("rank", "a.ser", *PLAIN, "--set=dark=d.ser", "--set=flat=f.ser")
