@@ -7,6 +7,7 @@
 #include "tools/lucky/command.h"
 #include "tools/lucky/display.h"
 #include "tools/lucky/input/inputs.h"
+#include "tools/lucky/output_file.h"
 
 /* Each frame costs 9 kB while its master is made, and each master stays in memory. */
 enum { MAX_FRAMES = 100000, MAX_MASTERS = 256 };
@@ -249,8 +250,10 @@ static lk_path path_of(const calibration *self, int number)
 
 static bool check_absent(lk_path path, lk_error *error)
 {
-    return !lk_exists(path.text) ||
-           lk_fail(error, "%s exists already; give another --out", path.text);
+    if (lk_check_free(path.text, error))
+        return true;
+    lk_append(error->text, sizeof error->text, "; give another --out");
+    return false;
 }
 
 static bool save_master(const calibration *self, int number, lk_error *error)

@@ -65,12 +65,6 @@ static int by_channel_day_and_time(const void *left, const void *right)
     return order ? order : a < b ? -1 : a > b; /* Their list is in time order. */
 }
 
-/* Puts the higher value first, and NaN last. */
-static int compare_merit(double a, double b)
-{
-    return isnan(a) || isnan(b) ? !isnan(b) - !isnan(a) : (a < b) - (a > b);
-}
-
 /* A follower is judged by its leader, so that both cameras give the same moments. */
 static int by_channel_and_merit(const void *left, const void *right)
 {
@@ -79,10 +73,7 @@ static int by_channel_and_merit(const void *left, const void *right)
                           *b = other->leader ? other->leader : other->stored;
     int order = strcmp(one->stored->channel, other->stored->channel);
     order = order ? order : (a == one->stored) - (b == other->stored);
-    order = order ? order : compare_merit(a->seeing.r0_cm, b->seeing.r0_cm);
-    order =
-        order ? order : compare_merit(-a->seeing.lambda_over_r0_px, -b->seeing.lambda_over_r0_px);
-    order = order ? order : compare_merit(a->quality, b->quality);
+    order = order ? order : lk_stored_bursts_best_first(a, b);
     return order ? order : by_channel_day_and_time(left, right);
 }
 
