@@ -204,8 +204,10 @@ const lk_settings *lk_args_settings(const lk_args *args)
         lk_log_unprefixed(error.text);
         return NULL;
     }
-    if (lk_args_get(args, "out")) /* --out overrides every folder in the file */
-        settings->output = (lk_output){.day_starts_minute = settings->output.day_starts_minute};
+    if (lk_args_get(args,
+                    "out")) /* It replaces the file's folders, and the limits of their disks. */
+        settings->output = (lk_output){.day_starts_minute = settings->output.day_starts_minute,
+                                       .packing = settings->output.packing};
 
     lk_channel_params *params = &settings->defaults.params;
     if (lk_args_apply_options(args, settings, &error) &&

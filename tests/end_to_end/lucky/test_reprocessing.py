@@ -144,6 +144,34 @@ def test_a_calibration_is_known_by_its_contents_and_idle_settings_do_not_count(h
     assert "another dark, flat or mask" in result.stderr
 
 
+def test_a_run_of_the_first_release_resumes_though_its_dark_is_now_combined_otherwise(harness):
+    """That release recorded only the files' names."""
+    harness.write_fits("a.fits", FRAMES[:4])
+    harness.write_fits("dark.fits", np.ones_like(FRAMES[:3]))
+    args = ["select", "a.fits", "--out=out", *OPTIONS, "--set=dark=dark.fits"]
+    harness.lucky(*args)
+    (path,) = harness.folder.glob("out/manifests/*/*/*.json")
+    manifest = json.loads(path.read_text())
+    del manifest["calibration"], manifest["settings"]["calibration"]
+    path.write_text(json.dumps(manifest))
+    shutil.rmtree(harness.folder / "out/calibration")
+    harness.write_fits("dark.fits", np.full_like(FRAMES[:3], 2))
+    assert [event["repeat"] for event in harness.lucky_events(*args, "--set=post=stack")] == [True]
+    assert fits.getval(*harness.folder.glob("out/stacked/*/*/*"), "STKDARK") == "dark.fits"
+
+
+def test_out_replaces_the_folders_of_a_settings_file_but_not_its_layout(harness):
+    harness.write_fits("a.fits", FRAMES[:4])
+    (harness.folder / "my.conf").write_text(
+        'output = { root = "live"; good = "fast"; layout = "cube"; compression = "lossless"; };'
+    )
+    harness.lucky("select", "a.fits", "--config=my.conf", "--out=out", *OPTIONS, "--keep=1")
+    (cube,) = harness.folder.glob("out/good/**/*.fits")
+    assert fits.getval(cube, "ZCMPTYPE", 1, disable_image_compression=True) == "RICE_1"
+    np.testing.assert_array_equal(fits.getdata(cube), FRAMES[:4])
+    assert not any((harness.folder / name).exists() for name in ("live", "fast"))
+
+
 def test_existing_products_of_other_settings_are_an_error(harness):
     fits.writeto(harness.folder / "a.fits", FRAMES[:4])
     args = ["select", "a.fits", "--out", "out", *OPTIONS, "--set", "post=wavelet"]
