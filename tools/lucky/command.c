@@ -165,6 +165,19 @@ static bool apply(lk_settings *settings, lk_given_option given, lk_error *error)
     return strcmp(given.name, "set") != 0 || lk_settings_assign(settings, given.value, error);
 }
 
+const char *lk_args_assigned(const lk_args *args, const char *setting)
+{
+    for (int i = args->option_count - 1; i >= 0; i--) {
+        const lk_given_option given = args->options[i];
+        const char *rest =
+            strcmp(given.name, "set") == 0 ? lk_text_after(given.value, setting) : NULL;
+        const char *equals = rest ? rest + strspn(rest, " ") : "";
+        if (*equals == '=')
+            return equals + 1 + strspn(equals + 1, " ");
+    }
+    return NULL;
+}
+
 bool lk_args_apply_options(const lk_args *args, lk_settings *settings, lk_error *error)
 {
     lk_noise_params *noise = &settings->defaults.post.noise;

@@ -49,6 +49,9 @@ int lk_command_run(const lk_command *command, int argc, char **argv);
 /* Returns the last value given for option `name`: "" for a flag, or NULL if it is absent. */
 const char *lk_args_get(const lk_args *args, const char *name);
 
+/* Returns the value that the last `--set` of `setting` gives it, or NULL if there is none. */
+const char *lk_args_assigned(const lk_args *args, const char *setting);
+
 /*
  * Each of these three parses option `name`, and leaves its result unchanged if the option is
  * absent. For an invalid value it logs the reason and returns false.

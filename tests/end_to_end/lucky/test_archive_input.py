@@ -69,6 +69,18 @@ def test_a_follower_takes_its_leaders_new_choice(harness, root):
     assert not (harness.folder / "out/good/wide").exists()
 
 
+@pytest.mark.parametrize(
+    "command", ["select --out=x", "export --what=frames --format=fits --calibrated --out=x"]
+)
+def test_one_cameras_dark_is_not_applied_to_another(harness, root, command):
+    harness.write_fits("dark.fits", dark().astype("float32"))
+    args = (*command.split(), root, "--day=20260315", "--set=dark=dark.fits")
+    assert "is for one camera" in harness.lucky(*args, status=1).stderr
+    assert not list(harness.folder.glob("x/**/*.fits"))
+    harness.lucky(*args, "--channel=narrow")
+    assert list(harness.folder.glob("x/**/*.fits"))
+
+
 def test_options_override_the_config_and_that_the_manifest(harness, root):
     (harness.folder / "my.conf").write_text(
         'keep = 0.2; channels = ({ name = "wide"; keep_count = 4; });'

@@ -305,12 +305,33 @@ static bool arrange(lk_archive_input *self, const lk_args *args, const lk_settin
     return true;
 }
 
+/* A dark, flat or mask file is one camera's, and would silently spoil another's frames. */
+static bool check_calibration_files(const lk_stored_bursts *bursts, const lk_args *args,
+                                    lk_error *error)
+{
+    size_t other = 0;
+    while (other < bursts->count && strcmp(bursts->at[other].channel, bursts->at[0].channel) == 0)
+        other++;
+    for (lk_calibration_part part = 0; other < bursts->count && part < LK_CALIBRATION_PARTS;
+         part++) {
+        const char *setting = lk_calibration_part_names[part];
+        const char *file = lk_args_assigned(args, setting);
+        if (file && *file && strcmp(file, LK_LATEST) != 0)
+            return lk_fail(error,
+                           "--set %s=%s is for one camera, and the archive has channels %s and %s; "
+                           "choose one with --channel, or give each its own file by --config",
+                           setting, file, bursts->at[0].channel, bursts->at[other].channel);
+    }
+    return true;
+}
+
 void lk_archive_input_open(lk_archive_input *self, char *const *paths, int count,
                            const lk_args *args, const lk_settings *settings)
 {
     lk_error error;
     *self = (lk_archive_input){0};
     const bool ok = lk_stored_bursts_list(&self->listed, paths, count, filter_of(args), &error) &&
+                    (!args || check_calibration_files(&self->listed, args, &error)) &&
                     (arrange(self, args, settings) || lk_fail_memory(&error));
     const size_t problems = json_array_size(self->listed.problems);
     for (size_t i = 0; i < problems; i++)

@@ -115,17 +115,6 @@ static char *file_of(lk_channel_params *params, lk_calibration_part part)
     return part == LK_PART_DARK ? params->dark : part == LK_PART_FLAT ? params->flat : params->mask;
 }
 
-static bool is_set_by_option(const lk_stored_settings *self, const char *name)
-{
-    for (int i = 0; !self->is_other_camera && i < self->args->option_count; i++) {
-        const lk_given_option given = self->args->options[i];
-        const char *rest = strcmp(given.name, "set") == 0 ? lk_text_after(given.value, name) : NULL;
-        if (rest && (*rest == '=' || *rest == ' '))
-            return true;
-    }
-    return false;
-}
-
 /*
  * Whether the user asks for another file than the burst had. A settings file that gives the same
  * name does not, since that file may by now hold another day's dark.
@@ -134,7 +123,8 @@ static bool is_replaced(lk_stored_settings *self, lk_calibration_part part)
 {
     const char *wanted = file_of(&self->settings.defaults.params, part);
     return strcmp(wanted, file_of(&self->recorded, part)) != 0 ||
-           is_set_by_option(self, lk_calibration_part_names[part]);
+           (!self->is_other_camera &&
+            lk_args_assigned(self->args, lk_calibration_part_names[part]));
 }
 
 /*
