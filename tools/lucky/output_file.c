@@ -6,7 +6,8 @@
 bool lk_check_free(const char *path, lk_error *error)
 {
     const lk_path part = lk_path_of("%s" LK_PART, path);
-    return (!lk_exists(path) || lk_fail(error, "%s exists already", path)) &&
+    return (*path || lk_fail(error, "the output's name is empty")) &&
+           (!lk_exists(path) || lk_fail(error, "%s exists already", path)) &&
            (!lk_exists(part.text) ||
             lk_fail(error, "%s would be written by way of %s, which exists", path, part.text));
 }
@@ -23,7 +24,7 @@ bool lk_is_output_folder(const char *out, const lk_args *inputs)
     for (int i = 0; i < inputs->operand_count; i++)
         if (!lk_is_archive_operand(inputs->operands[i], inputs))
             return false;
-    return lk_stem_length(basename(out)) == strlen(basename(out));
+    return *out && lk_stem_length(basename(out)) == strlen(basename(out));
 }
 
 lk_path lk_path_of_group(const char *path, int group)

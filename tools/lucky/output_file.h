@@ -3,14 +3,13 @@
 
 #include "tools/lucky/input/archive_input.h"
 
-/* Fails if `path` exists, or the partial file by way of which it would be written. */
+/* Fails if `path` is empty or exists, or if the partial file for writing it exists. */
 bool lk_check_free(const char *path, lk_error *error);
 
 /* Checks that `path` is free, makes its folder, and then works like `lk_part_begin`. */
 int lk_output_begin(const char *path, lk_error *error);
 
-/* Whether a command's OUT is a folder for many bursts: it reads an archive, and OUT is no X.fits.
- */
+/* Whether OUT is a folder for many bursts: the inputs are archives, and OUT is not like X.fits. */
 bool lk_is_output_folder(const char *out, const lk_args *inputs);
 
 /* Returns `path` with the mark of any `group` before its extension, as in an archive. */

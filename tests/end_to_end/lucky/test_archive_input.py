@@ -206,3 +206,9 @@ def test_mistakes_are_named(harness, observed, root, copy):
     manifest["settings"]["keep"] = 7
     (copy / FIRST).write_text(json.dumps(manifest))
     assert "manifest's settings" in harness.lucky("rank", copy / FIRST, status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["reconstruct", "denoise --method=wavelet"])
+def test_an_empty_output_name_is_not_the_top_of_the_file_system(harness, root, command):
+    refused = harness.lucky(*command.split(), root / FIRST, "", status=1)
+    assert "name is empty" in refused.stderr
