@@ -207,18 +207,31 @@ static void enqueue(lk_master_builder *self, job next)
     lk_queue_push_or_drop(self->jobs, &next, &(job){0});
 }
 
+/* Returns the place just after the last burst of `kind` whose masters were built, or 0. */
+static size_t end_of_built(const lk_layout *layout, const lk_stored_bursts *bursts, lk_kind kind)
+{
+    size_t end = bursts->count;
+    while (end > 0 && !(bursts->at[end - 1].kind == kind &&
+                        lk_stored_masters_has_done(layout, &bursts->at[end - 1].address)))
+        end--;
+    return end;
+}
+
+/* A burst from before a built one is passed over, since its master would replace the newer one. */
 static void enqueue_unbuilt(lk_master_builder *self)
 {
     lk_stored_bursts bursts;
     const lk_layout *layout = &self->context->store->layout;
     lk_stored_masters_list_recent(lk_layout_channel(layout, LK_MANIFESTS).text, NULL, &bursts);
+    const size_t first_dark = end_of_built(layout, &bursts, LK_DARK),
+                 first_flat = end_of_built(layout, &bursts, LK_FLAT);
     self->earlier_series.is_open = false;
     for (size_t i = 0; i < bursts.count; i++) {
         const lk_stored_burst *burst = &bursts.at[i];
         const int64_t series =
             lk_master_series_add(&self->earlier_series, burst->kind, lk_time_seconds(burst->time));
-        if ((burst->kind == LK_DARK || burst->kind == LK_FLAT) &&
-            !lk_stored_masters_has_done(layout, &burst->address))
+        if ((burst->kind == LK_DARK && i >= first_dark) ||
+            (burst->kind == LK_FLAT && i >= first_flat))
             enqueue(self, (job){burst->address, .series = series});
     }
     lk_stored_bursts_free(&bursts);

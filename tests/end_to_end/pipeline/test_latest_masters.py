@@ -311,3 +311,12 @@ def test_the_memory_that_the_daemon_asks_for_includes_its_masters(harness):
         assert "memory_mib" not in daemon.log
         sender.store(frames, kind="other")
     assert "no room for the masters" in next_alarm(events, "memory")["reason"]
+
+
+def test_a_restart_does_not_replace_a_master_by_an_older_bursts(harness):
+    daemon = harness.daemon(**LATEST).start()
+    sender = daemon.sender()
+    sender.store(DARKS, kind="dark", burst="morning", time="2026-03-14T07:00:00")
+    sender.store(DARKS + 50, kind="dark", burst="noon", time="2026-03-14T12:00:00")
+    (daemon.root / ".luckyd/camera/masters/20260314/morning").unlink()  # as if its build had failed
+    assert masters(daemon.restart().sender().store(FRAMES)) == ["noon.dark.fits", None]
