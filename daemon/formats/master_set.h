@@ -24,7 +24,7 @@ typedef struct lk_master_list {
 void lk_master_list_retain(const lk_master_list *self);
 void lk_master_list_release(const lk_master_list *self);
 
-/* The memory for all but the latest dark and the latest flat, which a burst's cost includes. */
+/* The memory of the masters besides the latest dark and flat. A burst's cost has those two. */
 size_t lk_master_list_further_bytes(const lk_master_list *self);
 
 /* Chooses for bursts. Zero it at first, and drop `previous` at the end. */

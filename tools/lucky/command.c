@@ -217,8 +217,8 @@ const lk_settings *lk_args_settings(const lk_args *args)
         lk_log_unprefixed(error.text);
         return NULL;
     }
-    if (lk_args_get(args,
-                    "out")) /* It replaces the file's folders, and the limits of their disks. */
+    /* --out replaces the file's folders, and the limits for their disks. */
+    if (lk_args_get(args, "out"))
         settings->output = (lk_output){.day_starts_minute = settings->output.day_starts_minute,
                                        .packing = settings->output.packing};
 

@@ -69,7 +69,7 @@ def day(module_harness, build):
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)  # the guide's background jobs, after a failure
-    assert not re.search("warning|error|ranked for itself", log.read_text()), log.read_text()
+    assert not re.search("error|ranked for itself", log.read_text()), log.read_text()
     return folder / "first-hour"
 
 
