@@ -55,13 +55,8 @@ class StoredBurst:
 
     def indices(self, verdict: Choice = None) -> list[int]:
         """Returns the indices of the frames that have a file, and this verdict or one of these."""
-        wanted = (
-            VERDICTS
-            if verdict is None
-            else [verdict]
-            if isinstance(verdict, str)
-            else list(verdict)
-        )
+        given = VERDICTS if verdict is None else verdict
+        wanted = [given] if isinstance(given, str) else list(given)
         if not set(wanted) <= set(VERDICTS):
             raise ValueError(f"a verdict is one of {', '.join(VERDICTS)}, not {verdict!r}")
         frames = self.manifest["frames"]
@@ -105,9 +100,8 @@ class StoredBurst:
         if number not in self.products[stage]:
             numbers = list(self.products[stage])
             raise LookupError(f"{self!r} has {stage} products for {numbers}, not for {number}")
-        image: Pixels = self._read([{"path": str(self.products[stage][number])}], "float32").pixels[
-            0
-        ]
+        entry = {"path": str(self.products[stage][number])}
+        image: Pixels = self._read([entry], "float32").pixels[0]
         return image
 
     def _entry(self, index: int) -> Event:

@@ -11,8 +11,7 @@
 #include "tools/lucky/display.h"
 
 static const struct {
-    /* A gap is longer than this many times the usual interval between bursts, and than this time.
-     */
+    /* A gap exceeds both this many usual intervals between bursts, and this time. */
     double gap_intervals, min_gap_s;
     /* A manifest's date is when its burst was stored only this near the noon of its day. */
     double max_from_noon_s;
@@ -240,7 +239,7 @@ double lk_report_median(const lk_report *self, lk_rows rows, lk_figure figure)
         count += !isnan(values[count] = lk_row_figure(rows.at[i], figure));
     if (count == 0)
         return NAN;
-    const double upper = lk_quantile_of_doubles(values, count, 0.5);
+    const double upper = lk_quantile_of_doubles(values, count, 0.5); /* This sorts `values`. */
     return values[(count - 1) / 2] / 2 + upper / 2;
 }
 
@@ -281,7 +280,7 @@ static void find_gaps(const lk_report *self, lk_rows day)
     }
     if (count == 0)
         return;
-    lk_quantile_of_doubles(intervals, count, 0.5);
+    lk_quantile_of_doubles(intervals, count, 0.5); /* This sorts `intervals`. */
     const double longest_s =
         fmax(limits.gap_intervals * intervals[(count - 1) / 2], limits.min_gap_s);
     for (size_t i = 0; i < day.count; i++)
