@@ -5,7 +5,10 @@
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/solarnet.h"
 #include "daemon/formats/telescope_cards.h"
+#include "daemon/pipeline/magnitude.h"
 #include "daemon/pipeline/screening/rules.h"
+#include "kernels/base/image_motion.h"
+#include "kernels/base/stray_pixel.h"
 
 enum { OBJECT_SIZE = 257 /* bytes, with the terminator; a longer OBJECT is cut short */ };
 
@@ -44,11 +47,11 @@ typedef struct value_count {
     int count;
 } value_count;
 
-/* Totals over the sampled pixels that are neither missing nor masked. */
+/* Totals over the sampled pixels that are not missing, masked or stray. */
 typedef struct pixel_totals {
     int count;
     double raw, dark; /* sums */
-    float saturation_level;
+    float saturation_level, stray_level;
     int saturated;
     value_count highest, second_highest;
 } pixel_totals;
@@ -75,7 +78,8 @@ static void add_row(pixel_totals *self, lk_view frame, int row, const lk_calibra
     for (int col = 0; col < frame.cols; col++) {
         const double raw = lk_pixel(pixels, col, frame.type);
         const double dark = maps ? maps->dark[first + col] : 0;
-        if (!isfinite(raw + dark) || (maps && isnan(maps->gain[first + col])))
+        if (!isfinite(raw + dark) || (maps && isnan(maps->gain[first + col])) ||
+            (self->stray_level > 0 && lk_is_stray(frame, row, col, self->stray_level)))
             continue;
         self->count++;
         self->raw += raw;
@@ -116,7 +120,9 @@ static void measure_light(lk_observation *found, const lk_burst *burst, int grou
     if (burst->refused || (maps && !lk_shape_equal(maps->shape, shape)))
         maps = NULL;
     const lk_saturation saturation = lk_saturation_of(burst->format.type, params->saturation);
+    const lk_view any = lk_view_of(lk_burst_pixels(burst, frames->indices[0]), burst->format);
     pixel_totals totals = {.saturation_level = (float)saturation.level,
+                           .stray_level = lk_stray_level(any),
                            .highest.value = -INFINITY,
                            .second_highest.value = -INFINITY};
     const int pairs = pairs_per_frame(burst) * frames->count, places = LK_CEIL_DIV(shape.rows, 2);
@@ -138,20 +144,11 @@ static void measure_light(lk_observation *found, const lk_burst *burst, int grou
 /* Returns the rms distance of the placed frames from their mean place; NaN unless two are. */
 static double image_motion_px(const lk_manifest *manifest, const frame_list *frames)
 {
-    double rows = 0, cols = 0, squares = 0;
-    int count = 0;
-    for (int i = 0; i < frames->count; i++) {
-        const lk_manifest_frame *frame = &manifest->frames[frames->indices[i]];
-        if (!frame->placed)
-            continue;
-        rows += frame->shift.rows;
-        cols += frame->shift.cols;
-        squares += frame->shift.rows * frame->shift.rows + frame->shift.cols * frame->shift.cols;
-        count++;
-    }
-    return count < 2
-               ? NAN
-               : rounded(sqrt(fmax(squares - (rows * rows + cols * cols) / count, 0) / count));
+    lk_image_motion motion = {0};
+    for (int i = 0; i < frames->count; i++)
+        if (manifest->frames[frames->indices[i]].placed)
+            lk_image_motion_add(&motion, manifest->frames[frames->indices[i]].shift);
+    return motion.count < 2 ? NAN : rounded(M_SQRT2 * lk_image_motion_rms(motion));
 }
 
 /* Cards */

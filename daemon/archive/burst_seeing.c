@@ -4,6 +4,7 @@
 
 #include "daemon/formats/telescope_cards.h"
 #include "daemon/pipeline/bayer.h"
+#include "daemon/pipeline/magnitude.h"
 #include "kernels/post/seeing/frame_sampler.h"
 
 static const struct {
@@ -48,6 +49,8 @@ static lk_seeing_frames frames_of(const lk_burst *burst, int group, lk_seeing_fr
             (lk_seeing_frame){lk_burst_scored_pixels(burst, i),
                               {scale * slot->alignment.rows, scale * slot->alignment.cols}};
     }
+    if (frames.count > 0 && !lk_pixel_is_narrow(burst->format.type))
+        frames.stray_level = lk_stray_level(lk_view_of(at[frames.sharpest].pixels, format));
     const size_t pixels = frames.count * lk_pixel_count(burst->format.shape);
     frames.max_cutouts = (int)LK_MIN(pixels / limits.pixels_per_cutout,
                                      (size_t)limits.max_cutouts / burst->group_count);

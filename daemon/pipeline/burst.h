@@ -115,8 +115,9 @@ typedef struct lk_burst {
     } pending;        /* the run of frames that `job` has yet to be given */
     lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
     bool is_screened; /* screening is done, and `region` is final */
-    lk_calibration *hit_mask; /* with a reference held, or NULL (tracking/cosmic_rays.h) */
-    bool cutouts_are_final;   /* the next three members are final (tracking/cutouts.h) */
+    lk_calibration *stray_mask; /* with a reference held, or NULL (stray_pixels.h) */
+    lk_calibration *hit_mask;   /* with a reference held, or NULL (tracking/cosmic_rays.h) */
+    bool cutouts_are_final;     /* the next three members are final (tracking/cutouts.h) */
     lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
     lk_rect inside_edges; /* the sensor's part within a small field stop; no rows without one */

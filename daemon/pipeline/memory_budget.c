@@ -36,7 +36,7 @@ enum {
     SELF_CALIBRATION_BYTES = 44,
     /* Per pixel: a post-stage's own planes, and those that it reads and writes. */
     DENOISER_BYTES = 60,
-    STACK_BYTES = 92,
+    STACK_BYTES = 96,
     RECONSTRUCT_BYTES = 8, /* The reconstructor's memory and the raw frames are counted apart. */
 };
 

@@ -10,6 +10,7 @@
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/screening.h"
 #include "daemon/pipeline/selection.h"
+#include "daemon/pipeline/stray_pixels.h"
 #include "daemon/pipeline/tracking/clipped_star.h"
 #include "daemon/pipeline/tracking/cosmic_rays.h"
 #include "daemon/pipeline/tracking/cutouts.h"
@@ -117,7 +118,9 @@ static lk_score_params configured_params(const lk_burst *burst)
 /* Returns the calibration to which a self-calibration adds, or NULL. */
 static const lk_calibration *base_calibration(const lk_burst *burst)
 {
-    return burst->hit_mask ? burst->hit_mask : configured_params(burst).calibration;
+    return burst->hit_mask     ? burst->hit_mask
+           : burst->stray_mask ? burst->stray_mask
+                               : configured_params(burst).calibration;
 }
 
 static lk_score_params params_of(const lk_burst *burst)
@@ -125,6 +128,8 @@ static lk_score_params params_of(const lk_burst *burst)
     lk_score_params score_params = configured_params(burst);
     score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
     score_params.cutouts_move = burst->cutouts_move;
+    if (burst->stray_mask)
+        score_params.calibration = burst->stray_mask;
     if (burst->self_calibration || burst->hit_mask)
         *(score_params.metric == LK_CLARITY ? &score_params.calibration
                                             : &score_params.probe_calibration) =
@@ -430,6 +435,23 @@ static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
     return restart_job(self, burst) && score_valid(self, burst, NULL);
 }
 
+/* Measures the burst again without its stray pixels, if it has any. */
+static bool leave_out_strays(lk_ranker *self, lk_burst *burst)
+{
+    /* `stray_mask` is set if the GPU got that far, and then failed. */
+    if (lk_pixel_is_narrow(burst->format.type) || burst->stray_mask)
+        return true;
+    const void *frame_stats =
+        lk_timed_scorer_frame_stats(scorer_of(self, burst), burst->job, &burst->error);
+    if (!frame_stats ||
+        !lk_mask_stray_pixels(burst, base_calibration(burst), frame_stats, &burst->error))
+        return false;
+    if (!burst->stray_mask)
+        return true;
+    end_job(self, burst);
+    return restart_job(self, burst);
+}
+
 /*
  * Screening takes the host about as long as scoring takes a GPU, and seldom changes what is to be
  * scored. So if it changed nothing in the last burst, the two run in parallel, and the burst is
@@ -437,6 +459,8 @@ static bool measure_and_score_again(lk_ranker *self, lk_burst *burst)
  */
 static bool screen_and_score(lk_ranker *self, lk_burst *burst)
 {
+    if (!leave_out_strays(self, burst))
+        return false;
     lk_timed_scorer *scorer = scorer_of(self, burst);
     screening found = {self, burst, .moved = false};
     const bool in_parallel =
@@ -552,7 +576,8 @@ static void rank_single_group(lk_ranker *self, lk_burst *burst)
     end_job(self, burst);
     lk_cutouts_clear(burst);
     lk_calibration_unref(burst->hit_mask);
-    burst->hit_mask = NULL;
+    lk_calibration_unref(burst->stray_mask);
+    burst->hit_mask = burst->stray_mask = NULL;
 }
 
 /* Leaves the burst unranked, and returns true, if its frames or its dark are unusable. */

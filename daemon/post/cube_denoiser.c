@@ -4,7 +4,7 @@
 
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/bayer_detection.h"
-#include "daemon/post/magnitude.h"
+#include "daemon/pipeline/magnitude.h"
 #include "daemon/post/registration.h"
 #include "daemon/util/log.h"
 #include "kernels/post/noise/precheck.h"

@@ -4,8 +4,8 @@
 
 #include "daemon/archive/stored_calibration.h"
 #include "daemon/formats/fits/cards.h"
+#include "daemon/pipeline/magnitude.h"
 #include "daemon/pipeline/warmup.h"
-#include "daemon/post/magnitude.h"
 
 static const lk_stage_ops *const stage_table[LK_STAGES] = {
     [LK_WAVELET] = &lk_denoise_stage,
@@ -218,23 +218,30 @@ static bool calibrate_group(lk_post_job *self, lk_error *error)
     return true;
 }
 
-/* Sets the group's `scale` from its best frame that can be read, and adds it to the calibration. */
-static bool scale_group(lk_post_job *self, lk_error *error)
+/*
+ * Sets the group's `scale` and `stray_level` from its best frame that can be read, and adds the
+ * scale to the calibration.
+ */
+static bool measure_magnitude(lk_post_job *self, lk_error *error)
 {
     lk_stage_context *context = &self->context;
     const lk_format format = context->burst->format;
     lk_calibration_unref(context->unscaled_calibration);
     context->unscaled_calibration = lk_calibration_ref(context->burst->params.scoring.calibration);
     context->scale = 1;
-    if (format.type != LK_FLOAT32 && format.type != LK_FLOAT64)
+    context->stray_level = 0;
+    if (lk_pixel_is_narrow(format.type))
         return true;
 
     lk_load_result result = LK_LOAD_CORRUPT;
     for (int i = 0; result == LK_LOAD_CORRUPT && i < context->frame_count; i++) {
         lk_post_frame *frame = &context->frames[i];
-        if ((result = lk_stage_read(context, frame, NULL, error)) == LK_LOADED)
-            context->scale = lk_magnitude_scale(
-                lk_view_of(lk_burst_pixels(context->burst, frame->entry->index), format));
+        if ((result = lk_stage_read(context, frame, NULL, error)) != LK_LOADED)
+            continue;
+        const lk_view best =
+            lk_view_of(lk_burst_pixels(context->burst, frame->entry->index), format);
+        context->scale = lk_magnitude_scale(best);
+        context->stray_level = lk_stray_level(best);
     }
     if (context->scale == 1)
         return result != LK_LOAD_FAILED;
@@ -256,7 +263,7 @@ static lk_step_result step_stage(lk_post_job *self, int *count, lk_error *error)
         return lk_stage_accept_product(context, frame, error) ? LK_STEP_DONE : LK_STEP_FAILED;
     }
     if (!context->group && ops->is_calibrated &&
-        !(calibrate_group(self, error) && scale_group(self, error)))
+        !(calibrate_group(self, error) && measure_magnitude(self, error)))
         return LK_STEP_FAILED;
     if (!context->group && !(context->group = lk_alloc_zeroed(ops->group_bytes, error)))
         return LK_STEP_FAILED;

@@ -6,7 +6,6 @@ liblucky_sources += files(
   'engine.c',
   'frame_choice.c',
   'job.c',
-  'magnitude.c',
   'product_cards.c',
   'product_preview.c',
   'products.c',

@@ -270,6 +270,7 @@ static void describe_frames(const lk_stage_context *context, reconstruct_state *
     if (self->block)
         set->pitch_bytes = lk_device_frames_view(self->block, 0).pitch_bytes;
     set->calibration = params->scoring.calibration;
+    set->stray_level = context->stray_level;
     self->telescope = lk_telescope_of_cards(params->telescope, self->choice.reference_cards);
     state->options =
         (lk_reconstruct_options){lk_telescope_optics(self->telescope),

@@ -21,7 +21,8 @@ typedef struct stack_state {
     lk_backend *backend;
     lk_stacker *stackers[LK_BAYER_COLOURS]; /* Only a Bayer frame uses more than the first. */
     lk_sensor_correction *correction;
-    float *colour; /* one colour of a Bayer frame, in the back end's memory; or NULL */
+    float *corrected; /* a frame, in the back end's memory */
+    float *colour;    /* likewise, one colour of a Bayer frame; or NULL */
 
     /* The arguments of the tasks. */
     lk_frame_set set;
@@ -44,6 +45,12 @@ static int colour_count(const lk_workspace *workspace)
     return workspace->bayer ? LK_BAYER_COLOURS : 1;
 }
 
+static bool reserve_plane(lk_backend *backend, float **plane, lk_shape shape, lk_error *error)
+{
+    return *plane ||
+           (*plane = backend->ops->alloc(backend, lk_pixel_count(shape) * sizeof **plane, error));
+}
+
 static bool reset(lk_workspace *workspace, lk_error *error)
 {
     stack_state *state = workspace->state;
@@ -55,9 +62,8 @@ static bool reset(lk_workspace *workspace, lk_error *error)
         else if (!(state->stackers[i] = lk_stacker_new(backend, workspace->params, shape, error)))
             return false;
     }
-    if (workspace->bayer && !state->colour &&
-        !(state->colour =
-              backend->ops->alloc(backend, lk_pixel_count(shape) * sizeof(float), error)))
+    if (!reserve_plane(backend, &state->corrected, workspace->shape, error) ||
+        (workspace->bayer && !reserve_plane(backend, &state->colour, shape, error)))
         return false;
     if (!state->correction)
         state->correction =
@@ -71,6 +77,8 @@ static void release(void *argument)
     for (int i = 0; i < LK_BAYER_COLOURS; i++)
         lk_stacker_free(state->stackers[i]);
     lk_sensor_correction_free(state->correction);
+    if (state->corrected)
+        state->backend->ops->free(state->backend, state->corrected);
     if (state->colour)
         state->backend->ops->free(state->backend, state->colour);
 }
@@ -106,12 +114,13 @@ static bool learn_from_frame(lk_workspace *workspace, lk_error *error)
 static bool correct_and_add(lk_workspace *workspace, lk_error *error)
 {
     const stack_state *state = workspace->state;
-    float *frame = workspace->device_plane;
+    const float *raw = workspace->device_plane;
+    float *frame = state->corrected;
     lk_brightness brightness[LK_BAYER_COLOURS];
     bool ok = lk_workspace_load_to_device(workspace, state->frame, error) &&
-              lk_sensor_correction_measure(state->correction, &(const void *){frame}, &state->shift,
+              lk_sensor_correction_measure(state->correction, &(const void *){raw}, &state->shift,
                                            1, &brightness, error) &&
-              lk_sensor_correction_apply(state->correction, frame, error);
+              lk_sensor_correction_apply(state->correction, raw, frame, error);
     if (!workspace->bayer)
         return ok && lk_stacker_add(state->stackers[0], frame, state->shift, brightness[0], error);
     const lk_shift shift = {state->shift.rows / 2, state->shift.cols / 2};
@@ -169,6 +178,7 @@ static lk_step_result choose_frames(lk_stage_context *context, lk_error *error)
         return LK_STEP_AGAIN;
 
     begin_set(self->workspace, choice->count);
+    state->set.stray_level = context->stray_level;
     for (int i = 0; i < choice->count; i++) {
         state->shifts[i] = choice->by_time[i]->shift;
         if (choice->by_time[i] == choice->reference)

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "daemon/pipeline/dark_check.h"
-#include "daemon/post/magnitude.h"
+#include "daemon/pipeline/magnitude.h"
 
 /* The arguments of `convert`. */
 typedef struct convert_task {

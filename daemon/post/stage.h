@@ -63,6 +63,7 @@ struct lk_stage_context {
     /* That calibration also multiplies by `scale` (magnitude.h), which writing a product undoes. */
     float scale;
     lk_calibration *unscaled_calibration; /* with a reference held; or NULL */
+    float stray_level;                    /* of the group's raw frames, as in lk_frame_set */
     bool bayer; /* The frames are Bayer frames of at least one whole cell. */
     lk_post_result result;
 

@@ -152,7 +152,7 @@ struct lk_backend {
 };
 
 /* The one symbol of the CUDA module. Its number changes whenever this header's structures do. */
-#define LK_MODULE_SYMBOL "lk_module_ops_11"
+#define LK_MODULE_SYMBOL "lk_module_ops_12"
 
 /*
  * Returns how many GPUs CUDA sees: 0 if there is no GPU, no driver or no CUDA module, and -1 if

@@ -13,7 +13,7 @@
 #include "kernels/cuda/correction.cuh"
 
 /* Named as LK_MODULE_SYMBOL says. */
-extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_11;
+extern "C" __attribute__((visibility("default"))) const lk_backend_ops lk_module_ops_12;
 
 namespace
 {
@@ -153,7 +153,7 @@ bool start(cuda *self, bool background, lk_error *error)
 
 lk_backend *cuda_open(const lk_backend_options *options, lk_error *error)
 {
-    lk_backend base = {&lk_module_ops_11, ""};
+    lk_backend base = {&lk_module_ops_12, ""};
     if (!describe_device(&base, options->gpu, error) ||
         !lk_cuda_check(cudaSetDevice(options->gpu), "start on the GPU", error))
         return nullptr;
@@ -444,7 +444,7 @@ const lk_cuda_queue &lk_cuda_queue_of(lk_backend *backend)
     return select_gpu(backend)->queue;
 }
 
-const lk_backend_ops lk_module_ops_11 = {
+const lk_backend_ops lk_module_ops_12 = {
     "cuda",
     cuda_open,
     cuda_close,

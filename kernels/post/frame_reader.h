@@ -3,6 +3,7 @@
 
 #include "kernels/base/post_ops.h"
 #include "kernels/base/row_kernel.h"
+#include "kernels/base/stray_pixel.h"
 
 /* Where one frame is, and how to bring it to the product's position and brightness. */
 typedef struct lk_aligned_frame {
@@ -23,6 +24,9 @@ typedef struct lk_frame_reader {
     /* A raw pixel is corrected to raw * scale + offset. Their rows have `map_cols` floats. */
     const float *scale, *offset;
     int map_cols;
+
+    float stray_level; /* as in lk_frame_set */
+    int map_rows;      /* of a whole frame; needed only with a `stray_level` */
 } lk_frame_reader;
 
 LK_INLINE void lk_read_span_as(lk_pixel_type type, int step, const lk_frame_reader *reader,
@@ -48,6 +52,11 @@ LK_INLINE void lk_read_span_as(lk_pixel_type type, int step, const lk_frame_read
         values[first + i] =
             (float)lk_pixel(raw, raw_col + at, type) * scale[at] + offset[at] - frame.offset;
     }
+    const lk_view whole = {frame.pixels, reader->pitch_bytes, reader->map_rows, reader->map_cols,
+                           type};
+    if (type != LK_UINT16)
+        lk_drop_strays(whole, (int)raw_row, (int)raw_col, LK_MIN(span.count, LK_MAX_SPAN), step,
+                       reader->stray_level, values + first);
 }
 
 /* Reads a span of one frame, corrected and without its offset. A missing pixel is not finite. */

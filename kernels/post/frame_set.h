@@ -15,4 +15,5 @@ typedef struct lk_frame_set {
     const lk_shift *shifts;    /* of each frame's scene from the product's; less than a side */
     int reference; /* the position in those arrays of the frame that sets the brightness */
     const lk_calibration *calibration; /* to apply first, for the same shape; or NULL */
+    float stray_level; /* A raw pixel beyond this may be stray (stray_pixel.h). With 0, none is. */
 } lk_frame_set;

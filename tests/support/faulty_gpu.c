@@ -17,7 +17,7 @@ enum { GPUS = 2, LARGE_BYTES = 8192 /* more than the self-test at the start asks
 /* Small, so that the device pool adds little to the memory that tests measure. */
 static const size_t device_bytes = 16 * LK_MIB;
 
-__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_11;
+__attribute__((visibility("default"))) lk_backend_ops lk_module_ops_12;
 
 /* A back end is used by the thread that opened it, if it is one for the post-stages. */
 static _Thread_local const lk_backend *background;
@@ -76,7 +76,7 @@ static lk_backend *faulty_open(const lk_backend_options *options, lk_error *erro
     record_opening(options);
     lk_backend *self = works("open", error) ? lk_cpu_ops.open(options, error) : NULL;
     if (self)
-        self->ops = &lk_module_ops_11;
+        self->ops = &lk_module_ops_12;
     if (options->background)
         background = self;
     return self;
@@ -174,17 +174,17 @@ static bool faulty_rice_encode(lk_backend *self, const lk_rice_batch *batch, lk_
 
 __attribute__((constructor)) static void init_ops(void)
 {
-    lk_module_ops_11 = lk_cpu_ops;
-    lk_module_ops_11.name = "cuda";
-    lk_module_ops_11.open = faulty_open;
-    lk_module_ops_11.count_devices = faulty_count_devices;
-    lk_module_ops_11.pin = faulty_pin;
-    lk_module_ops_11.alloc = faulty_alloc;
-    lk_module_ops_11.clear = faulty_clear;
-    lk_module_ops_11.copy = faulty_copy;
-    lk_module_ops_11.measure = faulty_measure;
-    lk_module_ops_11.upload = faulty_upload;
-    lk_module_ops_11.rice_encode = faulty_rice_encode;
-    lk_module_ops_11.memory_info = faulty_memory_info;
-    lk_module_ops_11.score = faulty_score;
+    lk_module_ops_12 = lk_cpu_ops;
+    lk_module_ops_12.name = "cuda";
+    lk_module_ops_12.open = faulty_open;
+    lk_module_ops_12.count_devices = faulty_count_devices;
+    lk_module_ops_12.pin = faulty_pin;
+    lk_module_ops_12.alloc = faulty_alloc;
+    lk_module_ops_12.clear = faulty_clear;
+    lk_module_ops_12.copy = faulty_copy;
+    lk_module_ops_12.measure = faulty_measure;
+    lk_module_ops_12.upload = faulty_upload;
+    lk_module_ops_12.rice_encode = faulty_rice_encode;
+    lk_module_ops_12.memory_info = faulty_memory_info;
+    lk_module_ops_12.score = faulty_score;
 }

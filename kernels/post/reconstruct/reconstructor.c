@@ -234,6 +234,8 @@ static bool make_mean(lk_reconstructor *self, lk_error *error)
         .scale = maps.scale,
         .offset = maps.offset,
         .map_cols = self->shape.cols,
+        .stray_level = self->set.stray_level,
+        .map_rows = self->shape.rows,
     };
     if (!lk_aligner_begin(self->aligner, &self->set, self->brightness, self->colour, self->step,
                           error) ||

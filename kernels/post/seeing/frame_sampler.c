@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "kernels/base/image_motion.h"
+#include "kernels/base/stray_pixel.h"
 #include "kernels/post/seeing/static_pattern.h"
 #include "kernels/post/seeing/tile_choice.h"
 
@@ -64,6 +65,7 @@ static void read_row(const sampler *self, lk_view frame, lk_rect row, float *out
         calibrate_typed(LK_FLOAT32, &self->correction, frame, row.row, seen.col, end, out);
     else
         calibrate_typed(frame.type, &self->correction, frame, row.row, seen.col, end, out);
+    lk_drop_strays(frame, row.row, seen.col, seen.cols, 1, self->frames->stray_level, out);
 }
 
 /* A bin is the mean of the pixels that it has. `first` is the first row of them. */
@@ -145,6 +147,7 @@ static int choose_tiles(const sampler *self, int wanted, lk_rect *tiles)
         .other = lk_view_of(frames->at[neighbour].pixels, frames->format),
         .gain = lk_view_of(self->correction.gain, (lk_format){frames->format.shape, LK_FLOAT32}),
         .area = lk_rect_overlap(common, frames->area),
+        .stray_level = frames->stray_level,
         .binning = self->binning,
         .wanted = LK_MIN(wanted, LK_MAX_SEEING_TILES),
     };

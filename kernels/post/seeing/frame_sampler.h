@@ -21,6 +21,7 @@ typedef struct lk_seeing_frames {
     lk_rect area;                      /* of that frame, in which they are chosen */
     const lk_calibration *calibration; /* or NULL */
     double saturation;                 /* as in lk_score_params */
+    float stray_level;                 /* as in lk_frame_set */
     int max_cutouts; /* Tiles x frames, which bounds the time. At least one tile is measured. */
 } lk_seeing_frames;
 

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/base/stray_pixel.h"
+
 static const struct {
     int max_cutouts;    /* tiles x frames; more would not make the result more accurate */
     double min_share;   /* A tile with less of the best one's detail is mostly empty sky. */
@@ -64,8 +66,10 @@ static double average_blocks(chooser *self, lk_view frame, double *means)
     for (int row = 0; row < self->blocks.rows; row++) {
         for (int x = 0; x < area.cols; x++)
             self->columns[x] = 0;
-        for (int y = 0; y < self->block; y++)
-            add_row(area, row * self->block + y, self->columns);
+        for (int y = row * self->block; y < (row + 1) * self->block; y++) {
+            add_row(area, y, self->columns);
+            lk_drop_strays(area, y, 0, area.cols, 1, self->search->stray_level, self->columns);
+        }
         for (int col = 0; col < self->blocks.cols; col++) {
             const float *columns = self->columns + col * self->block;
             double sum = 0, count = 0;

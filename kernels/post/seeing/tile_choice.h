@@ -13,8 +13,9 @@ typedef struct lk_tile_search {
     lk_view other;
     lk_view gain; /* If it has pixels, they are floats, and NaN where the frames are masked. */
     lk_rect area;
-    int binning; /* A tile is this many times as large as LK_SEEING_TILE_SIDE. */
-    int wanted;  /* from 1 to LK_MAX_SEEING_TILES */
+    float stray_level; /* as in lk_frame_set */
+    int binning;       /* A tile is this many times as large as LK_SEEING_TILE_SIDE. */
+    int wanted;        /* from 1 to LK_MAX_SEEING_TILES */
 } lk_tile_search;
 
 /* Returns how many tiles it has written, best first. They all have the same shape. */

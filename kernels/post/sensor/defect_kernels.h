@@ -385,21 +385,28 @@ LK_INLINE void lk_start_maps(const lk_start_maps_args *args, lk_span span)
     }
 }
 
-/* Extent of this and lk_fill_masked: `shape`, which is a whole frame's. */
+/* Extent: a whole frame, which is also what the reader takes for a colour. */
 typedef struct lk_correct_frame_args {
+    lk_frame_reader reader;
+    const float *raw;
+    float *corrected;
+} lk_correct_frame_args;
+
+LK_INLINE void lk_correct_frame(const lk_correct_frame_args *args, lk_span span)
+{
+    const lk_aligned_frame frame = {args->raw, 0, 0, 1, 0};
+    lk_read_span_as(LK_FLOAT32, 1, &args->reader, frame, span,
+                    args->corrected + lk_span_start(span, args->reader.shape.cols));
+}
+
+/* Extent: `shape`, which is a whole frame's. */
+typedef struct lk_fill_masked_args {
     const float *scale, *offset;
     lk_shape shape;
     float *frame;
     int step;         /* between the pixels of one colour */
     bool fills_areas; /* Blind and constant areas are filled too, and not only spikes. */
-} lk_correct_frame_args, lk_fill_masked_args;
-
-LK_INLINE void lk_correct_frame(const lk_correct_frame_args *args, lk_span span)
-{
-    const ptrdiff_t at = lk_span_start(span, args->shape.cols);
-    LK_FOR_SPAN (i, span)
-        args->frame[at + i] = args->frame[at + i] * args->scale[at + i] + args->offset[at + i];
-}
+} lk_fill_masked_args;
 
 /* Writes only masked pixels, and reads no neighbour that is masked. */
 LK_INLINE void lk_fill_masked(const lk_fill_masked_args *args, lk_span span)

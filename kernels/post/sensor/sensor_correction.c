@@ -53,7 +53,8 @@ static bool open_colour(lk_sensor_correction *self, int number, lk_error *error)
          .first_col = col,
          .scale = self->maps.scale,
          .offset = self->maps.offset,
-         .map_cols = cols},
+         .map_cols = cols,
+         .map_rows = self->shape.rows},
         .maps = {self->maps.scale + first, self->maps.offset + first, step * cols, step},
     };
     if (!LK_ADD_BUFFER(&self->buffers, colour->planes[0], LK_SENSOR_PLANES * floats, error))
@@ -161,6 +162,7 @@ bool lk_sensor_correction_begin(lk_sensor_correction *self, const lk_frame_set *
     for (int i = 0; i < self->colour_count; i++) {
         self->colours[i].reader.type = frames->format.type;
         self->colours[i].reader.pitch_bytes = frames->pitch_bytes;
+        self->colours[i].reader.stray_level = frames->stray_level;
         self->defect_samples[i].count = 0;
     }
     self->phase = DEFECTS;
@@ -305,11 +307,14 @@ static bool fill_masked(lk_sensor_correction *self, float *frame, bool fills_are
     return report(self, error);
 }
 
-bool lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_error *error)
+bool lk_sensor_correction_apply(lk_sensor_correction *self, const float *raw, float *corrected,
+                                lk_error *error)
 {
-    LK_SENSOR_RUN(&self->queue, lk_correct_frame, self->shape, self->maps.scale, self->maps.offset,
-                  self->shape, .frame = frame);
-    return fill_masked(self, frame, false, error);
+    lk_frame_reader all_colours = self->colours[0].reader;
+    all_colours.shape = self->shape;
+    all_colours.pitch_bytes = self->shape.cols * sizeof *raw;
+    LK_SENSOR_RUN(&self->queue, lk_correct_frame, self->shape, all_colours, raw, corrected);
+    return fill_masked(self, corrected, false, error);
 }
 
 bool lk_sensor_correction_restore(lk_sensor_correction *self, float *product, lk_error *error)

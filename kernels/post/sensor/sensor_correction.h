@@ -56,8 +56,12 @@ bool lk_sensor_correction_measure(lk_sensor_correction *self, const void *const 
                                   const lk_shift *shifts, int count,
                                   lk_brightness (*brightness)[LK_BAYER_COLOURS], lk_error *error);
 
-/* Queues the correction of a frame of floats in place. Hot and dead pixels are interpolated. */
-bool lk_sensor_correction_apply(lk_sensor_correction *self, float *frame, lk_error *error);
+/*
+ * Queues the correction of a frame of floats into another plane. Hot and dead pixels are
+ * interpolated, and stray ones are missing.
+ */
+bool lk_sensor_correction_apply(lk_sensor_correction *self, const float *raw, float *corrected,
+                                lk_error *error);
 
 /*
  * Queues the filling of those missing pixels of `product` that were left out of every frame. Hot

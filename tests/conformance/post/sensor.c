@@ -161,15 +161,17 @@ static bool correct_reference(lk_backend *backend, lk_sensor_correction *correct
                               const burst *self, const result *found, lk_error *error)
 {
     const lk_shape shape = self->set.format.shape;
-    guarded_plane frame;
+    guarded_plane raw, frame = {0};
     for (int i = 0; i < (int)area_of(shape); i++)
         found->applied[i] =
             (float)counts_at(self, self->set.reference, i / shape.cols, i % shape.cols, 0);
-    const bool ok = guarded_open(&frame, backend, shape, found->applied, error) &&
-                    lk_sensor_correction_apply(correction, frame.plane, error) &&
+    const bool ok = guarded_open(&raw, backend, shape, found->applied, error) &&
+                    guarded_open(&frame, backend, shape, found->applied, error) &&
+                    lk_sensor_correction_apply(correction, raw.plane, frame.plane, error) &&
                     guarded_read(&frame, found->applied, error) &&
                     lk_sensor_correction_restore(correction, frame.plane, error) &&
                     guarded_read(&frame, found->restored, error);
+    guarded_close(&raw);
     guarded_close(&frame);
     return ok;
 }

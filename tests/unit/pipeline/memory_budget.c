@@ -89,9 +89,9 @@ static void post_stages_keep_room_for_two_frame_sizes_while_they_are_on(void **s
         unsigned stages;
         size_t bytes;
     } bursts[] = {
-        {reference, 1U << LK_STACK, 92UL * 2160 * 2560},
-        {video, 1U << LK_STACK, 92 * both},
-        {video, 1U << LK_STACK | 1U << LK_WAVELET, (92 + 60) * both},
+        {reference, 1U << LK_STACK, 96UL * 2160 * 2560},
+        {video, 1U << LK_STACK, 96 * both},
+        {video, 1U << LK_STACK | 1U << LK_WAVELET, (96 + 60) * both},
         {reference, 0, 0},
     };
     for (int i = 0; i < LK_LENGTH(bursts); i++) {

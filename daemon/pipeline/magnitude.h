@@ -16,6 +16,12 @@ bool lk_magnitude_check(lk_view frame, lk_error *error);
 float lk_magnitude_scale(lk_view frame);
 
 /*
+ * Returns the absolute value beyond which a pixel of frames like this one may be stray
+ * (kernels/base/stray_pixel.h), or 0 if none can be, as in frames of up to 16 bits.
+ */
+float lk_stray_level(lk_view frame);
+
+/*
  * Returns a new calibration that also multiplies by `scale`, or NULL if out of memory. `given` may
  * be NULL. The result has no `cells`, and names no files.
  */
