@@ -247,3 +247,15 @@ def test_a_burst_too_large_for_the_device_pool_is_ranked_on_the_gpu_all_the_same
     gpu.start(metric="clarity", **NO_TIMEOUT)
     event, calls = gpu.count_calls(frames)
     assert (event["backend"], calls["upload"] > len(frames)) == ("cuda", True)
+
+
+def test_a_burst_with_a_stray_pixel_is_measured_again_without_a_second_upload(gpu, harness):
+    frames = simulate(harness, "--size 64 --frames 8 --seeing 2")[0].astype("float32")
+    gpu.start(metric="clarity", **NO_TIMEOUT)
+    clean, clean_calls = gpu.count_calls(frames)
+    frames[3, 30, 30] = 1e20
+    stray, calls = gpu.count_calls(frames)
+    assert (stray["backend"], calls["upload"]) == ("cuda", clean_calls["upload"])
+    for found, expected in zip(stray["frames"], clean["frames"], strict=True):
+        assert found["shift"] == pytest.approx(expected["shift"], abs=0.05)
+        assert found["score"] == pytest.approx(expected["score"], rel=0.02)
