@@ -9,8 +9,9 @@
 #include "kernels/metric/clarity/layout.h"
 
 enum {
-    SURROUND = 3,    /* The pixels this far from a pixel give its background. */
-    STAR_REACH = 16, /* A star moves up to this many pixels from one frame to the next. */
+    SURROUND = 3,      /* The pixels this far from a pixel give its background. */
+    STAR_REACH = 16,   /* A star moves up to this many pixels from one frame to the next. */
+    TEXTURE_REACH = 8, /* The pixels up to this far from a pixel give its usual spike. */
 };
 
 static const struct {
@@ -22,6 +23,8 @@ static const struct {
     /* A neighbour is lit if it has this share of a pixel's height above the background. */
     float lit_share;
     int min_unlit; /* A hit leaves at least this many of a pixel's 8 neighbours unlit. */
+    /* A hit's spike is this many times the usual one near it: 6 sigma of a normal texture. */
+    float min_usual_spikes;
     /* A hot pixel has at least this share of its height in the other frame too. */
     float steady_share;
     /* A star stands this many interquartile ranges above the median of its neighbourhood. */
@@ -38,6 +41,7 @@ static const struct {
     .further_excess = 1.3,
     .lit_share = 0.03F,
     .min_unlit = 3,
+    .min_usual_spikes = 9,
     .steady_share = 0.5F,
     .min_star_ranges = 7,
     .min_halo_roughness = 0.03F,
@@ -80,6 +84,28 @@ static float surround_at(image self, int row, int col, float share)
             count += lk_is_finite(values[count]);
         }
     return count > 0 ? lk_quantile(values, count, share) : NAN;
+}
+
+/* Returns the higher of a pixel's second differences along its row and down its column. */
+static float spike_at(image self, int row, int col)
+{
+    return 2 * pixel_at(self, row, col) -
+           fminf(pixel_at(self, row, col - 1) + pixel_at(self, row, col + 1),
+                 pixel_at(self, row - 1, col) + pixel_at(self, row + 1, col));
+}
+
+/* Returns whether the scene around a pixel is as sharp as it, as all over a lucky frame. */
+static bool is_texture(image self, int row, int col)
+{
+    float sizes[(2 * TEXTURE_REACH + 1) * (2 * TEXTURE_REACH + 1)];
+    int count = 0;
+    for (int y = row - TEXTURE_REACH; y <= row + TEXTURE_REACH; y++)
+        for (int x = col - TEXTURE_REACH; x <= col + TEXTURE_REACH; x++) {
+            sizes[count] = fabsf(spike_at(self, y, x));
+            count += lk_is_finite(sizes[count]);
+        }
+    return count > 0 &&
+           spike_at(self, row, col) < limits.min_usual_spikes * lk_quantile(sizes, count, 0.5F);
 }
 
 /* Returns the mean of 3 x 3 pixels without the highest, which may be hot. */
@@ -156,7 +182,7 @@ static bool mask_if_hit(const hit_search *self, int row, int col, lk_error *erro
         unlit += pixel_at(self->own, row + i / 3 - 1, col + i % 3 - 1) < lit;
     if (!(2 * height > self->min_spike) || unlit < limits.min_unlit ||
         pixel_at(self->other, row, col) > value - (1 - limits.steady_share) * height ||
-        may_be_star(self, row, col, height))
+        is_texture(self->own, row, col) || may_be_star(self, row, col, height))
         return true;
 
     lk_burst *burst = self->burst;
