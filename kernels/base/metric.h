@@ -61,6 +61,12 @@ typedef struct lk_score_params {
 /* Compares only the members that a plan depends on. */
 bool lk_score_params_equal(const lk_score_params *a, const lk_score_params *b);
 
+/*
+ * Returns the area for the tiles of clarity, or of the probe. That is the metric's area, unless it
+ * is a default that is too narrow for a whole tile; then it is the whole frame.
+ */
+lk_rect lk_score_params_tiled_area(const lk_score_params *self, lk_shape shape);
+
 /* Whether a small target could lie unmeasured between the tiles of clarity, or of the probe. */
 bool lk_score_params_leaves_gaps(const lk_score_params *self, lk_shape shape);
 

@@ -42,9 +42,18 @@ static lk_rect area_of(const lk_score_params *params, lk_shape shape)
     return params->region.rect.rows ? params->region.rect : metrics[params->metric].area(shape);
 }
 
+/* A smaller tile has a shorter reach, and would leave many frames to the tracker. */
+lk_rect lk_score_params_tiled_area(const lk_score_params *self, lk_shape shape)
+{
+    const lk_rect area = area_of(self, shape);
+    const bool holds_tile = LK_MIN(area.rows, area.cols) >= LK_CLARITY_SIDE;
+    return self->region.rect.rows || holds_tile ? area : whole_frame(shape);
+}
+
 bool lk_score_params_leaves_gaps(const lk_score_params *self, lk_shape shape)
 {
-    return lk_clarity_leaves_gaps(area_of(self, shape), self->metric != LK_CLARITY);
+    return lk_clarity_leaves_gaps(lk_score_params_tiled_area(self, shape),
+                                  self->metric != LK_CLARITY);
 }
 
 bool lk_plan_init(lk_plan *self, const lk_score_params *params, lk_shape shape, lk_error *error)

@@ -205,11 +205,12 @@ static bool add_part(lk_scorer *self, part *to, const lk_plan *wanted, int count
     return true;
 }
 
-/* The probe's figures describe the metric's ranking, so it stays within the metric's area. */
-static lk_rect area_to_probe(const lk_plan *metric)
+/* The probe's figures describe the metric's ranking, so it keeps to the metric's area if it can. */
+static lk_rect area_to_probe(const lk_score_params *params, lk_shape shape)
 {
-    const lk_rect both = lk_rect_overlap(metric->area, metric->params.probed);
-    return LK_MIN(both.rows, both.cols) >= MIN_PROBED_SIDE ? both : metric->area;
+    const lk_rect area = lk_score_params_tiled_area(params, shape);
+    const lk_rect both = lk_rect_overlap(area, params->probed);
+    return LK_MIN(both.rows, both.cols) >= MIN_PROBED_SIDE ? both : area;
 }
 
 static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape shape, int count,
@@ -219,7 +220,7 @@ static bool add_probe(lk_scorer *self, part *to, const lk_plan *metric, lk_shape
     const bool tracked = metric->params.tracked.rows > 0; /* then the probe is tracked too */
     const lk_score_params params = {.metric = LK_CLARITY,
                                     .region.rect = tracked ? metric->params.region.rect
-                                                           : area_to_probe(metric),
+                                                           : area_to_probe(&metric->params, shape),
                                     .tracked = metric->params.tracked,
                                     .cutouts_move = metric->params.cutouts_move,
                                     .calibration = own ? own : metric->params.calibration,

@@ -139,6 +139,16 @@ def test_another_metric_gets_the_same_shifts(harness):
 
 
 @pytest.mark.numerical
+def test_small_frames_are_placed_as_a_whole_beside_a_metric_of_their_centre(harness):
+    frames, truth = simulate(harness, "--size 128 --frames 32 --seeing 4 --jitter 6")
+    event = rank(harness, frames, "--metric", "spectral_ratio")
+    assert shift_errors(event, truth).max() < 8
+    assert column(event, "shift") == column(rank(harness, frames, "--metric", "gradient"), "shift")
+    centre = rank(harness, frames, "--metric", "spectral_ratio", "--set", "region=[32,32,64,64]")
+    assert (event["region"], column(event, "score")) == (centre["region"], column(centre, "score"))
+
+
+@pytest.mark.numerical
 @pytest.mark.parametrize(
     "line",
     ["--scene star", "--scene planet --jitter 25", "--scene planet --jitter 25 --seed 2"],
