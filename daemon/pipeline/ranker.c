@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "daemon/device/timed_scorer.h"
-#include "daemon/pipeline/arena.h"
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/dark_check.h"
 #include "daemon/pipeline/groups.h"
+#include "daemon/pipeline/job_params.h"
+#include "daemon/pipeline/pending_run.h"
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/screening.h"
 #include "daemon/pipeline/selection.h"
@@ -78,74 +79,14 @@ static lk_timed_scorer *scorer_of(const lk_ranker *self, const lk_burst *burst)
     return burst->failover.reason.text[0] ? self->fallback : self->primary;
 }
 
-/*
- * Without a region, tiles that are spread over a large frame are gathered around a small target.
- * Frame statistics are not measured just for the probe's tiles, as they may cost more than the
- * metric.
- */
-static bool seeks_small_target(const lk_channel_params *params, lk_shape shape)
-{
-    const lk_score_params *score_params = &params->scoring;
-    return !score_params->region.automatic && !score_params->region.rect.rows &&
-           (score_params->metric == LK_CLARITY || params->screen) &&
-           lk_score_params_leaves_gaps(score_params, shape);
-}
-
-static bool seeks_region(const lk_channel_params *params, lk_shape shape)
-{
-    return params->scoring.region.automatic || seeks_small_target(params, shape);
-}
-
-/* Clarity needs them to avoid fixed edges and flares, unless a region is given for that. */
-static bool needs_frame_stats(const lk_channel_params *params, lk_shape shape)
-{
-    const lk_score_params *score_params = &params->scoring;
-    return params->screen || seeks_region(params, shape) ||
-           (score_params->metric == LK_CLARITY && !score_params->region.rect.rows);
-}
-
 static lk_shape shape_of(const lk_burst *burst)
 {
     return lk_burst_scored_format(burst).shape;
 }
 
-static lk_score_params configured_params(const lk_burst *burst)
-{
-    return burst->pixel_layout.bayer ? lk_bayer_cells_params(&burst->params.scoring)
-                                     : burst->params.scoring;
-}
-
-/* Returns the calibration to which a self-calibration adds, or NULL. */
-static const lk_calibration *base_calibration(const lk_burst *burst)
-{
-    return burst->hit_mask     ? burst->hit_mask
-           : burst->stray_mask ? burst->stray_mask
-                               : configured_params(burst).calibration;
-}
-
-static lk_score_params params_of(const lk_burst *burst)
-{
-    lk_score_params score_params = configured_params(burst);
-    score_params.tracked = (lk_shape){burst->tracked.rows, burst->tracked.cols};
-    score_params.cutouts_move = burst->cutouts_move;
-    if (burst->stray_mask)
-        score_params.calibration = burst->stray_mask;
-    if (burst->self_calibration || burst->hit_mask)
-        *(score_params.metric == LK_CLARITY ? &score_params.calibration
-                                            : &score_params.probe_calibration) =
-            burst->self_calibration ? burst->self_calibration : burst->hit_mask;
-    if (score_params.metric != LK_CLARITY && seeks_small_target(&burst->params, shape_of(burst)))
-        score_params.probed = burst->region;
-    else if (score_params.metric != LK_CLARITY || !score_params.tracked.rows)
-        score_params.region.rect = burst->region;
-    score_params.with_frame_stats =
-        needs_frame_stats(&burst->params, shape_of(burst)) && !burst->is_screened;
-    return score_params;
-}
-
 static bool begin_job(lk_ranker *self, lk_burst *burst)
 {
-    const lk_score_params score_params = params_of(burst);
+    const lk_score_params score_params = lk_job_params_of(burst);
     burst->pending.count = 0;
     burst->job = lk_timed_scorer_begin(scorer_of(self, burst), &score_params,
                                        lk_burst_scored_format(burst), burst->count, &burst->error);
@@ -159,88 +100,14 @@ static void end_job(lk_ranker *self, lk_burst *burst)
     burst->pending.count = 0;
 }
 
-/* Returns the burst's block of the device pool, or NULL if its job cannot use one. */
-static lk_device_frames *usable_block(const lk_ranker *self, const lk_burst *burst)
-{
-    lk_device_frames *block = burst->device_frames;
-    return block && block->is_valid && scorer_of(self, burst) == self->primary ? block : NULL;
-}
-
-static bool is_uploaded(const lk_ranker *self, const lk_burst *burst, int index)
-{
-    const lk_device_frames *block = usable_block(self, burst);
-    return block && block->is_uploaded[lk_burst_whole_index(burst, index)];
-}
-
-static bool locate_on_host(lk_burst *burst, lk_run_location *run)
-{
-    const lk_frame_loader *loader = &burst->loader;
-    for (int i = run->first; i < run->first + run->count; i++)
-        if (!lk_burst_load_frame(burst, i, &burst->error))
-            return false;
-    run->host = lk_burst_scored_pixels(burst, run->first);
-    run->host_stride_bytes = lk_arena_stride(lk_burst_scored_format(burst));
-    return !loader->before_measuring ||
-           loader->before_measuring(loader->context, run->first, run->count, &burst->error);
-}
-
-/* A frame is uploaded to the burst's block of the device pool only the first time. */
-static bool measure_pending(lk_ranker *self, lk_burst *burst)
-{
-    if (burst->pending.count == 0)
-        return true;
-    lk_run_location run = {.first = burst->pending.first, .count = burst->pending.count};
-    burst->pending.count = 0;
-    if (!is_uploaded(self, burst, run.first) && !locate_on_host(burst, &run))
-        return false;
-    lk_device_frames *block = usable_block(self, burst);
-    if (block) {
-        run.device = lk_device_frames_view(block, lk_burst_whole_index(burst, run.first));
-        memset(&block->is_uploaded[lk_burst_whole_index(burst, run.first)], true, run.count);
-    }
-    for (int i = 0; i < run.count; i++)
-        run.cutouts[i] = burst->slots[run.first + i].cutout;
-    return lk_timed_scorer_measure(scorer_of(self, burst), burst->job, &run, &burst->error);
-}
-
-/* A run's frames are consecutive, both in its job and in memory. */
-static bool continues_run(const lk_ranker *self, const lk_burst *burst, int index)
-{
-    const int last = burst->pending.first + burst->pending.count - 1;
-    return burst->pending.count > 0 && index == last + 1 &&
-           lk_burst_whole_index(burst, index) == lk_burst_whole_index(burst, last) + 1 &&
-           is_uploaded(self, burst, index) == is_uploaded(self, burst, last);
-}
-
-/* A run also ends where the burst's memory does, since the next frame would lie at its start. */
-static bool is_run_full(const lk_ranker *self, const lk_burst *burst)
-{
-    const int count = burst->pending.count, last = burst->pending.first + count - 1;
-    if (is_uploaded(self, burst, last))
-        return count == LK_RUN_FRAMES;
-    return count == lk_run_length(lk_arena_stride(burst->format)) ||
-           (lk_burst_whole_index(burst, last) + 1) % burst->capacity == 0;
-}
-
-/* Adds a frame to the pending run, which is measured as soon as no other frame can join it. */
-static bool add_to_run(lk_ranker *self, lk_burst *burst, int index)
-{
-    if (!continues_run(self, burst, index)) {
-        if (!measure_pending(self, burst))
-            return false;
-        burst->pending.first = index;
-    }
-    burst->pending.count++;
-    return !is_run_full(self, burst) || measure_pending(self, burst);
-}
-
 /* Begins a job and measures all that the burst holds so far. */
 static bool restart_job(lk_ranker *self, lk_burst *burst)
 {
     bool ok = begin_job(self, burst);
     for (int i = 0; ok && i < burst->count; i++)
-        ok = burst->slots[i].verdict != LK_UNRANKED || add_to_run(self, burst, i);
-    return ok && measure_pending(self, burst);
+        ok = burst->slots[i].verdict != LK_UNRANKED ||
+             lk_pending_run_add(burst, scorer_of(self, burst), i);
+    return ok && lk_pending_run_measure(burst, scorer_of(self, burst));
 }
 
 /*
@@ -278,9 +145,9 @@ static lk_rect guess_region(const lk_ranker *self, const lk_burst *burst)
     const lk_score_params *score_params = &burst->params.scoring;
     const bool like_last = lk_score_params_equal(score_params, &self->last.score_params) &&
                            lk_shape_equal(shape_of(burst), self->last.shape);
-    return like_last && seeks_region(&burst->params, shape_of(burst))
+    return like_last && lk_seeks_region(&burst->params, shape_of(burst))
                ? self->last.region
-               : configured_params(burst).region.rect;
+               : lk_configured_params_of(burst).region.rect;
 }
 
 /* Checks what the scorer cannot: it knows no row order, and sees only a Bayer frame's cells. */
@@ -306,7 +173,7 @@ static bool check_pixel_layout(const lk_burst *burst, lk_error *error)
  */
 static void reserve_device_frames(lk_ranker *self, lk_burst *burst)
 {
-    if (burst->whole_indices || !needs_frame_stats(&burst->params, shape_of(burst)))
+    if (burst->whole_indices || !lk_needs_frame_stats(&burst->params, shape_of(burst)))
         return;
     lk_device_frames *block = burst->device_frames =
         lk_device_pool_take(self->device_pool, lk_burst_scored_format(burst), burst->count);
@@ -355,13 +222,14 @@ static bool has_usable_job(lk_ranker *self, lk_burst *burst)
 
 static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
 {
-    if (burst->job && !burst->has_mixed_setups && !add_to_run(self, burst, index))
+    if (burst->job && !burst->has_mixed_setups &&
+        !lk_pending_run_add(burst, scorer_of(self, burst), index))
         fail_over(self, burst);
 }
 
 void lk_ranker_flush(lk_ranker *self, lk_burst *burst)
 {
-    if (!measure_pending(self, burst))
+    if (!lk_pending_run_measure(burst, scorer_of(self, burst)))
         fail_over(self, burst);
 }
 
@@ -411,7 +279,7 @@ static void screen_frames(void *context, const void *frame_stats)
     bool rejected_any = false;
     for (int i = 0; i < burst->count; i++)
         rejected_any |= burst->slots[i].verdict == LK_INVALID;
-    if (seeks_region(&burst->params, shape)) {
+    if (lk_seeks_region(&burst->params, shape)) {
         const lk_rect found = burst->params.scoring.region.automatic
                                   ? lk_find_region(summaries, shape)
                                   : lk_find_small_target(summaries, shape);
@@ -444,7 +312,7 @@ static bool leave_out_strays(lk_ranker *self, lk_burst *burst)
     const void *frame_stats =
         lk_timed_scorer_frame_stats(scorer_of(self, burst), burst->job, &burst->error);
     if (!frame_stats ||
-        !lk_mask_stray_pixels(burst, base_calibration(burst), frame_stats, &burst->error))
+        !lk_mask_stray_pixels(burst, lk_base_calibration_of(burst), frame_stats, &burst->error))
         return false;
     if (!burst->stray_mask)
         return true;
@@ -495,7 +363,7 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
     const double min_quality = self->scores.quality / limits.max_quality_loss;
     lk_calibration *masked = lk_calibration_ref(burst->self_calibration);
     bool ok = burst->cutouts_are_final = lk_cutouts_choose(
-        burst, base_calibration(burst), &self->summaries, &self->scores, &burst->error);
+        burst, lk_base_calibration_of(burst), &self->summaries, &self->scores, &burst->error);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
         !lk_cutouts_escaped_edges(burst, &self->scores) &&
         (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
@@ -515,11 +383,11 @@ static bool refine_measurement(lk_ranker *self, lk_burst *burst)
         self->summaries.count = 0;
     /* `hit_mask` and `self_calibration` are set if the GPU got that far, and then failed. */
     if (!burst->hit_mask && !burst->self_calibration &&
-        (!lk_mask_cosmic_rays(burst, base_calibration(burst), &self->scores, &burst->error) ||
+        (!lk_mask_cosmic_rays(burst, lk_base_calibration_of(burst), &self->scores, &burst->error) ||
          (burst->hit_mask && !measure_and_score_again(self, burst))))
         return false;
     if (!burst->self_calibration &&
-        (!lk_cutouts_mask(burst, base_calibration(burst), &self->summaries, &self->scores,
+        (!lk_cutouts_mask(burst, lk_base_calibration_of(burst), &self->summaries, &self->scores,
                           &burst->error) ||
          (burst->self_calibration && !measure_and_score_again(self, burst))))
         return false;
@@ -530,8 +398,8 @@ static bool score(lk_ranker *self, lk_burst *burst)
 {
     self->summaries.thread_pool =
         burst->count >= limits.min_parallel_frames ? host_threads(self) : NULL;
-    const bool ok = (params_of(burst).with_frame_stats ? screen_and_score(self, burst)
-                                                       : score_valid(self, burst, NULL)) &&
+    const bool ok = (lk_job_params_of(burst).with_frame_stats ? screen_and_score(self, burst)
+                                                              : score_valid(self, burst, NULL)) &&
                     (burst->cutouts_are_final || refine_measurement(self, burst)) &&
                     (!lk_cutouts_reject_off_target(burst, &self->summaries, &self->scores) ||
                      score_valid(self, burst, NULL)) &&
@@ -544,7 +412,7 @@ static bool score(lk_ranker *self, lk_burst *burst)
 
 static void select_frames(lk_ranker *self, lk_burst *burst)
 {
-    const lk_score_params score_params = params_of(burst);
+    const lk_score_params score_params = lk_job_params_of(burst);
     lk_plan plan;
     if (lk_plan_init(&plan, &score_params, shape_of(burst), &burst->error)) {
         const bool tracked = score_params.metric == LK_CLARITY && burst->tracked.rows;
@@ -673,7 +541,7 @@ bool lk_ranker_warm_up(lk_ranker *self, const lk_channel_params *params, lk_shap
         self->use[i] = i == 0;
 
     lk_score_params score_params = params->scoring;
-    score_params.with_frame_stats = needs_frame_stats(params, shape);
+    score_params.with_frame_stats = lk_needs_frame_stats(params, shape);
     lk_score_job *job =
         lk_timed_scorer_begin(self->primary, &score_params, format, params->frames, error);
     const bool ok =
