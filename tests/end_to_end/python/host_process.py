@@ -55,9 +55,10 @@ def check_that_python_runs_during_a_call_and_can_interrupt_it():
     (FAULTS / "measure.hangs").touch()
     threading.Thread(target=interrupt).start()
     try:
-        luckyd.rank(FRAMES, metric="gradient", backend="cuda")
+        luckyd.rank(np.tile(FRAMES, (50, 1, 1)), metric="gradient", backend="cuda")
     except KeyboardInterrupt:
-        assert len((FAULTS / "calls").read_text().splitlines()) < len(FRAMES)
+        # Of the 1,000 frames, only the run of 256 that hung can have been read.
+        assert (FAULTS / "calls").read_text().split().count("upload") <= 256
     else:
         raise AssertionError("the call was not interrupted")
 
