@@ -20,7 +20,7 @@ typedef struct lk_stored_burst {
     lk_format format;
     bool bayer;
     char leader[LK_ID_SIZE]; /* the channel that it follows; or empty */
-    bool was_not_followed;   /* It has a `leader`, and yet chose its own frames. */
+    bool was_not_followed;   /* It has a `leader`, but selected its own frames. */
     int group_count;         /* 0 unless it has several groups */
     lk_verdict_counts counts;
     double quality; /* NaN if unknown */
@@ -62,7 +62,7 @@ void lk_stored_bursts_free(lk_stored_bursts *self);
  */
 int lk_stored_bursts_best_first(const void *left, const void *right);
 
-/* Whether `path` is one of the things that `lk_stored_bursts_list` takes. It reads no manifest. */
+/* Whether `lk_stored_bursts_list` accepts `path`. It reads no manifest. */
 bool lk_is_archive(const char *path);
 
 /*

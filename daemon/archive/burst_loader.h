@@ -11,7 +11,7 @@
  * such as a discarded one, takes its cards from the cache.
  *
  * One thread at a time may use a loader. That thread takes cfitsio's lock and holds cached bursts,
- * which selection may wait for, so it must not have a low priority.
+ * which the receiving thread may wait for, so it must not have a low priority.
  */
 #pragma once
 
@@ -58,5 +58,8 @@ lk_load_result lk_burst_load_stored_cards(const lk_burst *burst, int index, lk_e
 /* Whether `burst`, which may be NULL, has the pixels of the manifest's frame `index`. */
 bool lk_burst_has_stored_frame(const lk_burst *burst, const lk_manifest *manifest, int index);
 
-/* Returns new cards for such a frame, as they were before a header held them; or NULL. */
+/*
+ * Returns the cards that `lk_frame_header_new` builds for frame `index` of `cached`, without
+ * reading its file; or NULL. `lk_burst_has_stored_frame` must be true of that frame.
+ */
 json_t *lk_cached_frame_cards(const lk_burst *cached, const lk_manifest *manifest, int index);

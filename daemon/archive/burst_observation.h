@@ -1,6 +1,7 @@
 /*
- * Finds what a burst observed, and in what light, for its manifest. It reads a sample of the rows
- * of the frames, which must all be in memory. Any thread may call it.
+ * Fills in a manifest's OBJECT card, light level, saturation, image motion, wavelength and
+ * exposure. It reads a sample of the rows of the frames, which must all be in memory. Any thread
+ * may call it.
  */
 #pragma once
 

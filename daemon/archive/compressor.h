@@ -34,7 +34,7 @@ typedef struct lk_compressor {
     } batch[LK_RICE_MAX_TILES];
 } lk_compressor;
 
-/* Borrows a closed `burst` and `gpu`. The CPU codes on so many `threads`. */
+/* Borrows a closed `burst` and `gpu`. `threads` is how many the CPU compresses with. */
 void lk_compressor_begin(lk_compressor *self, const lk_burst *burst, lk_compression_gpu *gpu,
                          int threads);
 void lk_compressor_end(lk_compressor *self);

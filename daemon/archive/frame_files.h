@@ -25,7 +25,7 @@ typedef struct lk_frame_files {
     lk_frame_file *files;
     int count;
     bool keep_part_names; /* The files replace others, so `lk_journal_replace` renames them. */
-    int created, renamed; /* how many of `files` have got that far */
+    int created, renamed; /* how many of `files` have been created, and renamed */
 } lk_frame_files;
 
 /* Writes and syncs every file. After a failure the files that were created are still there. */

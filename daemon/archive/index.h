@@ -2,7 +2,7 @@
  * The burst index finds what was stored under a burst's identity, in a time that does not grow with
  * the archive. It is how a burst that is sent again, or continued after a pause, is recognised.
  *
- * The index is the folder `ledger` in the channel's records, with one file per key, named by the
+ * The index is the folder .luckyd/CHANNEL/ledger in the root, with one file per key, named by the
  * key's hash. A file holds a burst's address, and when its last frame arrived and was exposed. Each
  * burst has two keys. The first is its `run` and id, and leads to the latest burst that used them.
  * The second adds the frames' digests, so that a burst is still found after its id was reused.

@@ -62,7 +62,7 @@ void lk_layout_choose_day(const lk_layout *self, const char *time, int64_t arriv
                           lk_burst_address *address);
 
 lk_path lk_layout_channel(const lk_layout *self, lk_folder folder);
-/* Returns the path of the file or folder `name` among the channel's records. */
+/* Returns the path of the file or folder `name` in .luckyd/CHANNEL (LK_RECORDS). */
 lk_path lk_layout_record(const lk_layout *self, const char *name);
 lk_path lk_layout_burst(const lk_layout *self, lk_folder folder, const lk_burst_address *address);
 lk_path lk_layout_manifest(const lk_layout *self, const lk_burst_address *address, int revision);

@@ -1,4 +1,7 @@
-/* Turns a leading channel's manifest into what its followers need. Any thread may do so. */
+/*
+ * Copies each frame's verdict, rank and shift from a leading channel's manifest, for the channels
+ * that follow it (pipeline/follower_selection.h). Any thread may call it.
+ */
 #pragma once
 
 #include "daemon/archive/manifest.h"

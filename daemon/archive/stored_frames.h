@@ -14,7 +14,7 @@
 /* A zeroed one is closed. */
 typedef struct lk_stored_frames {
     lk_manifest *manifest; /* with the frames' current paths */
-    /* The caller may set this, to keep the cards about the selection that stored the frames. */
+    /* The caller may set this to keep the PRSTEPn cards that record luckyd's frame selection. */
     bool keeps_selection_step;
 
     lk_fits_reader *reader; /* It stays open for all the frames of a cube. */

@@ -12,32 +12,43 @@
 #include "daemon/archive/burst_list.h"
 #include "daemon/formats/master_set.h"
 
-/* Numbers the runs of dark and flat bursts that belong together. A zeroed one is at the start. */
+/*
+ * Numbers each series of consecutive dark and flat bursts. Within a series, bursts of one setup add
+ * up to one master. A zeroed struct is at the start.
+ */
 typedef struct lk_master_series {
     int64_t number;
     double last_s; /* when its latest burst came */
     bool is_open;
 } lk_master_series;
 
-/* Call this for every burst, in order. A science burst or a long pause ends a series. */
+/*
+ * Call this for every burst, in order. Returns the number of the latest series. A science burst or
+ * a long pause ends a series.
+ */
 int64_t lk_master_series_add(lk_master_series *self, lk_kind kind, double time_s);
 
 typedef struct lk_master_build {
     lk_master_set *set;
-    const lk_layout
-        *layout; /* If NULL nothing is saved, and the burst's folder names its masters. */
+    /* If NULL, no master is saved, and the path of each is the folder of the burst's frames. */
+    const lk_layout *layout;
     const lk_manifest *manifest; /* of a dark or flat burst, with its frames' current paths */
     int64_t series;
-    double saturation;           /* the setting */
+    double saturation;           /* the setting `saturation`, or 0 */
     const atomic_bool *stopping; /* or NULL; it makes the build fail */
-    /* Gets each setup's result. `path` is NULL if it is unusable, and its `remark` then says why.
+    /*
+     * Is called for each setup. If the master is unusable, `path` is NULL, and `result->remark`
+     * says why.
      */
     void (*report)(const struct lk_master_build *build, const lk_master_result *result,
                    const char *path);
     void *context;
 } lk_master_build;
 
-/* Builds a master for each setup in the burst, and adds it to the set. Fails if files do. */
+/*
+ * Builds a master for each setup in the burst, and adds it to `set`. Fails if a frame cannot be
+ * read, if a master cannot be saved, or if out of memory.
+ */
 bool lk_stored_masters_build(const lk_master_build *build, lk_error *error);
 
 /* Durably records the set's masters, and then that the burst `done` has been dealt with. */

@@ -37,7 +37,7 @@ typedef struct lk_access {
     lk_networks allow;
     lk_keys clients;
     char key_file[LK_KEY_PATH_SIZE]; /* holds the daemon's secret key; `clients` needs it */
-    bool insecure;                   /* the operator accepts that there is no condition */
+    bool insecure;                   /* the operator accepts that any peer may connect */
 } lk_access;
 
 /* Parses "10.0.0.5" or "10.1.0.0/16", in IPv4 or IPv6. Returns false for other text or NULL. */

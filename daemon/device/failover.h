@@ -1,6 +1,6 @@
 /*
- * GPU failover, for ranking and for each post-stage: decides whether a burst is computed on the GPU
- * or on the CPU.
+ * GPU failover, for ranking, compression and each post-stage: decides whether a burst is computed
+ * on the GPU or on the CPU.
  *
  * A burst starts on the GPU. If that fails, the caller starts the burst again on the CPU. Only if
  * the CPU then succeeds was the GPU at fault, and not the burst. A try on a faulty GPU can be slow,

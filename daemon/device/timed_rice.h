@@ -8,7 +8,7 @@
 #include "daemon/device/device_pool.h"
 #include "kernels/rice/rice.h"
 
-/* The most that the slots of one batch take. A GPU needs a third of a millisecond for as much. */
+/* The most bytes in one batch's output slots. A GPU codes that much in about 0.3 ms. */
 #define LK_TILE_BATCH_BYTES (16 * LK_MIB)
 
 typedef struct lk_timed_rice lk_timed_rice;

@@ -28,5 +28,5 @@ bool lk_calibration_apply(lk_calibration *self, lk_calibration_part part, const 
 bool lk_calibration_set_file(lk_calibration *self, lk_calibration_part part, const char *path,
                              lk_error *error);
 
-/* Sets `digest`, once the maps are final. It reads no pixel of maps that are borrowed. */
+/* Sets `digest`, once `dark` and `gain` are final. If they are borrowed, it reads no pixel. */
 void lk_calibration_set_digest(lk_calibration *self);

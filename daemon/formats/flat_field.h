@@ -9,7 +9,10 @@
 
 enum { LK_FLAT_COLOURS = 4 };
 
-/* The dark that a flat holds, as a weighted mean of two. Both are NULL if there is none. */
+/*
+ * The dark to subtract from a flat: a weighted mean of two darks, of a `shorter` and a `longer`
+ * exposure. Both are NULL if there is none.
+ */
 typedef struct lk_flat_dark {
     const float *shorter, *longer;
     float longer_share;
@@ -36,6 +39,8 @@ bool lk_flat_field_make(lk_flat_field *self, const lk_master_frame *flat, lk_fla
 /* Adds the cards that tell `lk_flat_field_read_cards` about the field. */
 void lk_flat_field_add_cards(const lk_flat_field *self, json_t *cards);
 
-/* Sets `colour_levels` from a file's clean cards. Returns whether they say that it holds no dark.
+/*
+ * Sets `colour_levels` from a file's clean cards. Returns whether they say that the flat's dark has
+ * been subtracted.
  */
 bool lk_flat_field_read_cards(const json_t *cards, double colour_levels[LK_FLAT_COLOURS]);

@@ -9,12 +9,12 @@
 #include "daemon/formats/master_setup.h"
 #include "daemon/util/files.h"
 
-/* A master flat still holds its dark, so it needs none until it is used; see flat_field.h. */
+/* A master flat has no dark subtracted until it is used; see flat_field.h. */
 typedef struct lk_master_frame {
     lk_kind kind; /* LK_DARK or LK_FLAT */
     lk_master_setup setup;
     bool bayer;
-    int frames;          /* that it is the mean of */
+    int frames;          /* how many were averaged */
     double noise;        /* of a typical pixel in one of them */
     float *pixels;       /* from malloc; NaN where it is unknown */
     bool *is_unreliable; /* from malloc, as in `lk_clipped_mean`; or NULL */
@@ -32,14 +32,15 @@ typedef struct lk_master_result {
 typedef struct lk_master_source {
     lk_kind kind;
     int count;
-    double saturation;  /* the setting, or 0 */
+    double saturation;  /* the setting `saturation`, or 0 */
     bool ignores_setup; /* All frames make one master. They must then have one shape. */
     /*
      * Sets the `format`, `pixel_layout`, `pixels`, `cards` and `index` of frame `number`, from 0.
-     * They must last until the next call. Cards hold over to the next frame if its index is higher.
+     * They must last until the next call. A card that a frame omits keeps its value from the
+     * previous frame, if that had a lower index.
      */
     bool (*read)(void *context, int number, lk_frame *frame, lk_error *error);
-    /* Takes one result. It may keep the master's planes, by setting them to NULL. */
+    /* Takes one result. To keep the master's `pixels` or `is_unreliable`, it sets them to NULL. */
     bool (*take)(void *context, lk_master_result *result, lk_error *error);
     void *context;
 } lk_master_source;

@@ -10,7 +10,10 @@
 
 enum { LK_MAX_MASTERS = 128 };
 
-/* The masters as choosing needs them, the oldest first. A copy must be retained to be kept. */
+/*
+ * The masters that `lk_master_list_choose` picks from, the oldest first. To keep a copy of the
+ * list, call `lk_master_list_retain`.
+ */
 typedef struct lk_master_list {
     int count;
     struct lk_listed_master {
@@ -24,13 +27,14 @@ typedef struct lk_master_list {
 void lk_master_list_retain(const lk_master_list *self);
 void lk_master_list_release(const lk_master_list *self);
 
-/* The memory of the masters besides the latest dark and flat. A burst's cost has those two. */
+/* The bytes of all masters but the latest dark and flat, which `lk_burst_cost` counts. */
 size_t lk_master_list_further_bytes(const lk_master_list *self);
 
-/* Chooses for bursts. Zero it at first, and drop `previous` at the end. */
+/* The state of `lk_master_list_choose`. Zero it at first, and unref `previous` at the end. */
 typedef struct lk_master_choice {
-    lk_calibration *previous; /* is returned again if it can be, as scoring keeps its plans by it */
-    lk_error lack;            /* which master the latest choice did without; or empty */
+    /* The last result. It is reused for the same masters, so that the scorer reuses its plans. */
+    lk_calibration *previous;
+    lk_error lack; /* which master the last call could not find; or empty */
 } lk_master_choice;
 
 /*
@@ -60,15 +64,16 @@ void lk_master_set_clear(lk_master_set *self);
 const char *lk_master_set_file(const lk_master_set *self, int number);
 
 /*
- * Sets the calibration of the settings that name files, or NULL. Its mask, and its dark if no
- * master has a flat's exposure, go into each flat. Fails if a flat becomes unusable and is dropped.
+ * Sets the calibration from the files that `dark`, `flat` and `mask` name, or NULL. Its mask is
+ * applied to each flat, and so is its dark if no master dark has that flat's exposure. Fails if a
+ * flat becomes unusable and is dropped.
  */
 bool lk_master_set_use_files(lk_master_set *self, lk_calibration *from_files, lk_error *error);
 
 /*
- * Gives a new master its final pixels, before it is saved and added. If the set's master for that
- * setup is of the same `series`, and like it, the new one takes in its frames. Series 0 is never
- * extended. Fails for a flat that has no light, and for a dark that has.
+ * Finishes a new master's pixels, before it is saved and added. If the set has a similar master of
+ * the same setup and `series` (see `lk_master_series`), the two are averaged into `master`. That
+ * never happens for series 0. Fails for a flat without light, or a dark with light.
  */
 bool lk_master_set_prepare(const lk_master_set *self, lk_master_frame *master, int64_t series,
                            lk_error *error);

@@ -9,8 +9,7 @@
 
 enum { LK_FILTER_SIZE = 72, LK_SETUP_LABEL_SIZE = 160 };
 
-/* A number that no card states is NaN, and such a text is empty. Numbers are in the cards' units.
- */
+/* If no card gives a member, it is NaN or empty. Numbers are in the cards' units. */
 typedef struct lk_master_setup {
     lk_shape shape;
     bool is_8_bit; /* A camera's 8-bit mode has another scale than its others. */
@@ -38,8 +37,7 @@ json_t *lk_master_setup_cards(const lk_master_setup *self);
  */
 int lk_master_setups_group(const lk_master_setup *setups, int count, lk_kind kind, int *groups);
 
-/* Whether two masters of one `kind` are for the same setup, so that the later replaces the other.
- */
+/* Whether two masters of one `kind` have the same setup, so that one replaces the other. */
 bool lk_master_setups_equal(const lk_master_setup *a, const lk_master_setup *b, lk_kind kind);
 
 /*

@@ -52,6 +52,5 @@ bool lk_ser_begin(lk_ser_writer *self, int fd, lk_format format, const char *pat
 /* Appends a frame, top row first. `time` is in UTC, or empty. */
 bool lk_ser_add(lk_ser_writer *self, const void *pixels, const char *time, lk_error *error);
 
-/* Frees the writer. If `ok`, it first completes the file, with timestamps if every frame has one.
- */
+/* Frees the writer. If `ok`, it first completes the file, with timestamps if no frame lacks one. */
 bool lk_ser_end(lk_ser_writer *self, bool ok, lk_error *error);

@@ -112,7 +112,7 @@ typedef struct lk_burst {
     lk_score_job *job;
     struct {
         int first, count;
-    } pending;        /* the run of frames that `job` has yet to be given */
+    } pending;        /* consecutive frames that `job` has yet to measure (pending_run.h) */
     lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
     bool is_screened; /* screening is done, and `region` is final */
     lk_calibration *stray_mask; /* with a reference held, or NULL (stray_pixels.h) */
@@ -120,11 +120,11 @@ typedef struct lk_burst {
     bool cutouts_are_final;     /* the next three members are final (tracking/cutouts.h) */
     lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
     bool cutouts_move; /* `tracked` lies elsewhere in other frames */
-    lk_rect inside_edges; /* the sensor's part within a small field stop; no rows without one */
+    lk_rect inside_edges;             /* the area inside a small field stop; no rows without one */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */
     bool has_mixed_setups;  /* its frames differ in setup, so measuring awaits the groups */
-    int dark_mismatches;    /* frames that failed the dark's check, less those that passed */
+    int dark_mismatches;    /* frames that failed lk_dark_check, less those that passed */
     lk_error dark_mismatch; /* why the latest of those failed */
 
     /* The pipeline's working state. */
@@ -134,7 +134,7 @@ typedef struct lk_burst {
     int stream;            /* of its sender (sender_streams.h) */
     bool paused;           /* it has timed out, but stays open since its camera often pauses */
     bool spooling;         /* the caller is writing frames of it to its spool */
-    int spooled;           /* how many of its `arrivals` have been handed out for that */
+    int spooled;           /* how many `arrivals` were handed out to be spooled */
     bool evicted;          /* it has been removed from the burst cache, to reuse its memory */
 
     int received, count; /* the frames that have arrived, and those that make it complete */

@@ -57,8 +57,7 @@ bool lk_burst_would_follow(const lk_burst *burst);
  */
 void lk_burst_follow(lk_burst *burst, const lk_leader_choice *choice);
 
-/* Returns the `not_followed` of a follower's ranked burst for as long as it has no leader's choice.
- */
+/* Returns the reason to put in `not_followed` while a ranked burst has no leader's choice. */
 const char *lk_burst_why_not_followed(const lk_burst *burst);
 
 /*

@@ -9,10 +9,13 @@ bool lk_seeks_region(const lk_channel_params *params, lk_shape shape);
 /* Whether frames of `shape` get frame statistics (kernels/screen/frame_stats.h). */
 bool lk_needs_frame_stats(const lk_channel_params *params, lk_shape shape);
 
-/* Returns the settings alone, as they apply to the scored pixels: a Bayer frame's cells. */
+/* Returns the burst's scoring settings, converted to cells (bayer.h) if it is a Bayer burst. */
 lk_score_params lk_configured_params_of(const lk_burst *burst);
 
-/* Returns the calibration to which a self-calibration adds, or NULL. */
+/*
+ * Returns the `hit_mask`, else the `stray_mask`, else the configured calibration, or NULL. A
+ * `self_calibration` is added to this one.
+ */
 const lk_calibration *lk_base_calibration_of(const lk_burst *burst);
 
 /* Returns the params of the burst's next job, with its region, cutouts and masks so far. */

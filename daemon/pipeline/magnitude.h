@@ -1,7 +1,8 @@
 /*
- * Float pixels of any unit. Products are 32-bit floats, which bounds the magnitude of a frame. The
- * stack and the reconstruction also square pixels, so frames far from ordinary counts are scaled by
- * a power of two, which rounds nothing, and the product is scaled back. Any thread.
+ * Handles frames whose pixel values are very large or very small. The post-stages' products are
+ * 32-bit floats, which limits the values that a frame may have. The stack and the reconstruction
+ * also square pixels, so frames far from ordinary counts are scaled by a power of two, which rounds
+ * nothing, and the product is scaled back. Any thread.
  *
  * A frame's magnitude is that of its typical pixel, without missing pixels and constant areas.
  */

@@ -50,7 +50,9 @@ bool lk_burst_can_be_held(const lk_frame *frame, int count, const lk_channel_par
 bool lk_burst_cost_of(lk_burst_cost *cost, const lk_frame *frame, int count,
                       const lk_channel_params *params, lk_memory_limit limit, lk_error *error);
 
-/* Fails if the burst lacks anything. The error says what, and which `memory_mib` would do. */
+/*
+ * Fails unless `lacks` is LK_LACKS_NOTHING. The error names the lack and the `memory_mib` needed.
+ */
 bool lk_burst_cost_check(const lk_burst_cost *cost, lk_error *error);
 
 /* Sets a new burst's params so that it stays within `cost`. Call it before lk_ranker_begin. */
@@ -65,7 +67,8 @@ typedef struct lk_memory_budget {
     int peers;      /* the socket's connections; the owner keeps this up to date */
     /* The part of the arena that released bursts still occupy. The owner keeps this up to date. */
     size_t retained_bytes;
-    size_t master_bytes; /* for the masters besides one dark and one flat; likewise */
+    /* The masters' memory besides one dark and one flat. The owner keeps this up to date too. */
+    size_t master_bytes;
 
     int count;
     struct lk_reservation {

@@ -66,7 +66,10 @@ void lk_pipeline_set_params(lk_pipeline *self, const lk_channel_params *params);
 /* Sets the number of the socket's connections, each of whose queues takes memory. */
 void lk_pipeline_set_peers(lk_pipeline *self, int peers);
 
-/* Sets the memory that masters take besides one dark and one flat. Only a set limit counts it. */
+/*
+ * Sets the memory that masters take besides one dark and one flat. It counts only if `memory_mib`
+ * is set.
+ */
 void lk_pipeline_set_master_bytes(lk_pipeline *self, size_t bytes);
 
 /* Keeps every frame of the bursts that are open at any time from `now_ns` to `until_ns`. */

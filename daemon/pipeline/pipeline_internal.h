@@ -13,7 +13,7 @@ struct lk_pipeline {
     lk_burst_list open;
     lk_burst_list following; /* ranked, and waiting for the leading channel's choice */
     lk_burst_list ranked;    /* ready for lk_pipeline_take */
-    /* Bursts that others still refer to, and the latest few, to recognise stray copies. */
+    /* Bursts that others still refer to, and the latest few, to recognise frames sent twice. */
     lk_burst_list released;
     lk_burst_cache *cache;
     lk_timed_out_bursts timed_out;

@@ -32,7 +32,8 @@ typedef struct lk_cube_denoiser {
     /* The batch of planes that was registered last. */
     int batch_first, batch_end;
     lk_alignment alignments[LK_BATCH_PLANES];
-    bool needs_partners; /* the result of `batch_needs_partners` */
+    /* A plane without a known shift is denoised only if it matches its partner (precheck.h). */
+    bool needs_partners;
 
     /* The plane that is being denoised. */
     lk_frame frame;
@@ -43,8 +44,7 @@ typedef struct lk_cube_denoiser {
     lk_noise noise;
 } lk_cube_denoiser;
 
-/* Examines the first plane, and allocates the host's memory. `lk_cube_denoiser_close` must follow.
- */
+/* Examines the first plane and allocates host memory. `lk_cube_denoiser_close` must follow. */
 bool lk_cube_denoiser_open(lk_cube_denoiser *self, lk_error *error);
 /* Call it before the device is closed. */
 void lk_cube_denoiser_close(lk_cube_denoiser *self);

@@ -1,8 +1,8 @@
 /*
- * What the stages that combine a group's frames have in common: the choice of a reference frame,
- * of the frames that go in and of how far each is moved, and the cards that describe the result.
- * So a stack and a reconstruction of one group lie on each other. Only the job's thread may use a
- * choice, and it must not be moved.
+ * What the stages that combine a group's frames have in common: the choice of a reference frame, of
+ * the frames that go in and of how far each is moved, and the cards that describe the result. A
+ * stack and a reconstruction of one group are therefore aligned with each other. Only the job's
+ * thread may use a choice, and it must not be moved.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ bool lk_frame_choice_step(lk_frame_choice *self, lk_stage_context *context, lk_e
 
 #define LK_NOT_PLACED "registration could not place it"
 
-/* Leaves a sound frame out of the product. Fails only for lack of memory. */
+/* Leaves an undamaged frame out of the product. Fails only for lack of memory. */
 bool lk_frame_choice_leave_out(lk_post_frame *frame, const char *reason, lk_error *error);
 
 /*

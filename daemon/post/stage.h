@@ -7,7 +7,7 @@
  * through the groups, moves to the CPU if the GPU fails, and reports the result.
  *
  * A stage's functions run on the job's thread, which has normal priority because it takes locks
- * that selection needs. They must give work on pixels to `lk_stage_run` or `lk_stage_run_on_cpu`.
+ * that ranking needs. They must give work on pixels to `lk_stage_run` or `lk_stage_run_on_cpu`.
  */
 #pragma once
 
@@ -44,8 +44,8 @@ typedef struct lk_post_request {
 typedef struct lk_stage_ops lk_stage_ops;
 
 /*
- * A job may have begun this many products that are not on the disk yet. With fewer, the disk idles
- * while their syncs wait for its journal. A burst that is to be stored may wait behind them.
+ * The most products that a job writes at once. With fewer, the disk idles while each sync waits for
+ * the file system's journal. Storing a burst may have to wait for all of them.
  */
 enum { LK_MAX_PENDING_PRODUCTS = 8 };
 
@@ -74,7 +74,7 @@ struct lk_stage_context {
     bool has_workspace; /* The workspace has been reset for this group. */
     bool is_finishing;  /* `step` is done with the group's last frame. */
 
-    lk_device_frames *block; /* is borrowed for the next task; or NULL */
+    lk_device_frames *block; /* GPU frames borrowed for the next task; or NULL */
     /* Product number n of the job lies at n % LK_MAX_PENDING_PRODUCTS while it is written. */
     lk_pending_product pending[LK_MAX_PENDING_PRODUCTS];
     int products_begun, products_ended;
@@ -120,7 +120,10 @@ lk_load_result lk_stage_read(lk_stage_context *self, lk_post_frame *frame, float
 lk_load_result lk_stage_read_input(lk_stage_context *self, lk_post_frame *frame,
                                    lk_task_input *input, lk_error *error);
 
-/* Gives back the GPU memory that has such frames. A task's end does that, and so does a step's. */
+/*
+ * Releases the `block` that `lk_stage_read_input` borrowed. `lk_stage_run` calls this, and so does
+ * the job after each step.
+ */
 void lk_stage_release_block(lk_stage_context *self);
 
 /*
@@ -167,8 +170,9 @@ bool lk_stage_begin_product(lk_stage_context *self, lk_post_frame *frame, const 
 void lk_stage_release_pixels(lk_stage_context *self, int max_borrowed);
 
 /*
- * Gives the oldest products their names, as far as they are on the disk. It waits until at most
- * `max_pending` are left. If one fails, none is left. The job ends all before it leaves a group.
+ * Renames the oldest pending products to their final paths once they are on the disk. It waits
+ * until at most `max_pending` are left. If one fails, none is left. The job ends all before it
+ * leaves a group.
  */
 bool lk_stage_end_products(lk_stage_context *self, int max_pending, lk_error *error);
 

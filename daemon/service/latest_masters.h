@@ -21,7 +21,8 @@ typedef struct lk_latest_masters {
     int64_t built_version;
     size_t further_bytes; /* `lk_master_list_further_bytes` of `built` */
     lk_master_choice choice;
-    json_t *reported; /* Its keys are the lacks that have raised an alarm. It may be NULL. */
+    /* Its keys are the `choice.lack` texts that have raised an alarm. It may be NULL. */
+    json_t *reported;
 
     json_t *held_reply; /* or NULL */
     lk_sender held_senders[LK_MAX_SENDERS];
@@ -30,17 +31,16 @@ typedef struct lk_latest_masters {
 
 void lk_latest_masters_close(lk_latest_masters *self);
 
-/* Is the `choose` of an `lk_calibration_chooser`. `params` are the channel's current ones. */
+/* Implements `lk_calibration_chooser.choose`. `params` are the channel's current ones. */
 lk_calibration *lk_latest_masters_choose(lk_latest_masters *self, const lk_channel_params *params,
                                          const lk_burst *burst, int index);
 
 /*
- * Call this for each message of the writer, before replying. It sends any earlier reply, and
- * returns true if it holds this message's.
+ * Call this for each `lk_writer_message`, before replying to the senders. It sends any reply that
+ * it held. Returns true if it now holds `message->reply`, which the caller then must not send.
  */
 bool lk_latest_masters_hold_reply(lk_latest_masters *self, const lk_writer_message *message,
                                   int64_t now_ns);
 
-/* Sends the held reply if its masters are in use, if it has waited too long, or unless `is_idle`.
- */
+/* Sends the held reply once its masters are in use, after a time-out, or if `is_idle` is false. */
 void lk_latest_masters_send_reply(lk_latest_masters *self, bool is_idle, int64_t now_ns);

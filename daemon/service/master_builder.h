@@ -13,7 +13,7 @@ typedef struct lk_master_builder lk_master_builder;
 /* What the builder passes back. */
 typedef struct lk_built_masters {
     lk_master_list list;
-    int64_t done; /* the highest ticket that it has finished with */
+    int64_t done; /* the highest ticket from `lk_master_builder_submit` that is finished */
 } lk_built_masters;
 
 /* These three are for the main thread. The builder borrows `context`. Stopping accepts NULL. */
@@ -29,7 +29,8 @@ void lk_master_builder_update(lk_master_builder *self, const lk_channel_params *
 
 /*
  * The receiving thread calls this for every newly stored burst, and never waits. Returns a ticket,
- * or 0 if there is nothing to build. A finished ticket writes to the context's `receiver_fd`.
+ * the serial number of the build, or 0 if there is nothing to build. After each build, the builder
+ * writes to the context's `receiver_fd`.
  */
 int64_t lk_master_builder_submit(lk_master_builder *self, const lk_manifest *manifest,
                                  int64_t now_ns);

@@ -4,8 +4,8 @@
  *
  *     backlog -> post scheduler -> stage queue -> job -> stage -> products
  *
- * The thread has normal priority, because it takes locks that selection needs. It leaves the work
- * on pixels to the workers of post/devices.h. Only the main thread may call these functions.
+ * The thread has normal priority, because it takes locks that ranking needs. It leaves the work on
+ * pixels to the workers of post/devices.h. Only the main thread may call these functions.
  */
 #pragma once
 

@@ -41,8 +41,8 @@ void lk_publisher_publish(lk_publisher *self, json_t *event);
 
 /*
  * Subscriptions to previews are numbered from 1. Returns the latest that covers the channel's
- * events of `kind`, one of `lk_preview_kinds`, or 0 if they have no subscriber. One to "" does not
- * count.
+ * events of `kind`, one of `lk_preview_kinds`, or 0 if they have no subscriber. A subscription to
+ * the empty topic does not count.
  */
 int64_t lk_publisher_latest_subscription(lk_publisher *self, const char *kind, const char *channel);
 

@@ -9,7 +9,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* It may run later on another thread, so it may use only what is given to lk_cleanup after it. */
+/*
+ * Frees `object`. It may run later on another thread, so any other object that it uses must be
+ * passed to lk_cleanup after this one.
+ */
 typedef void lk_cleanup_fn(void *object);
 
 /* Calls `function` now, unless lk_cleanup_is_pending. Does nothing if `object` is NULL. */
