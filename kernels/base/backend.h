@@ -21,8 +21,8 @@ enum {
     LK_MAX_GPUS = 64,
     LK_DEVICE_ROW_ALIGNMENT = 128, /* bytes; rows on a GPU are padded to it, for wide loads */
     /*
-     * A run of frames is long enough with this many frames or bytes: its upload then takes longer
-     * than queueing its kernels does.
+     * An lk_frame_run is full at this many frames or bytes: its upload then takes longer than
+     * queueing its kernels does.
      */
     LK_RUN_FRAMES = 256,
     LK_RUN_BYTES = 8 << 20,

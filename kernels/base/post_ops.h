@@ -2,9 +2,10 @@
  * The operations that each back end implements for the post-stages. lk_denoiser, lk_stacker and
  * lk_reconstructor (kernels/post) combine them.
  *
- * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as
- * a float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. All that
- * a part needs is allocated by its `open`, and the same input always gives the same bits.
+ * A plane is `shape` floats in the back end's memory, row after row without gaps, aligned only as a
+ * float. Calls may merely queue their work; the back end's `copy` and `wait` finish it. Each set of
+ * operations allocates all that it needs in its `open`, and the same input always gives the same
+ * bits.
  */
 #pragma once
 
@@ -16,7 +17,10 @@ LK_BEGIN_C
 
 typedef struct lk_backend lk_backend;
 
-/* Returns a part's state, which borrows only `backend`. Any shape from 1 x 1 up is allowed. */
+/*
+ * Returns the `self` for a set of operations, which borrows only `backend`. Any shape from 1 x 1 up
+ * is allowed.
+ */
 typedef void *lk_post_open(lk_backend *backend, const lk_post_params *params, lk_shape shape,
                            lk_error *error);
 
@@ -104,8 +108,8 @@ typedef struct lk_fft_ops {
     void (*close)(void *self);
     /* It may overwrite the planes after the first `count`, up to the next multiple of `batch`. */
     bool (*run)(void *self, lk_fft_direction direction, void *planes, int count, lk_error *error);
-    int best_tile_count; /* how many small planes to work on at a time: a cache's worth, or a GPU's
-                          */
+    /* How many small planes to transform at once, to fill the CPU's cache or keep a GPU busy. */
+    int best_tile_count;
 } lk_fft_ops;
 
 typedef struct lk_post_ops {

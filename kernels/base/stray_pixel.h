@@ -12,8 +12,7 @@
 enum {
     /* A neighbour is lit if it has more than a pixel's absolute value divided by this. */
     LK_STRAY_RATIO = 200,
-    /* A stray pixel has at least this many unlit neighbours for each lit one, as in a bad column.
-     */
+    /* A stray pixel has at least this many unlit neighbours per lit one, as in a bad column. */
     LK_STRAY_UNLIT_PER_LIT = 3,
 };
 

@@ -31,7 +31,7 @@ typedef struct lk_frame_step {
     lk_cutout cutout;
 } lk_frame_step;
 
-/* Stands for a call of `measure` on each of the `areas`. `step` is that of the first. */
+/* A task that calls `measure` on each of the `areas`. `step` is for the first of them. */
 typedef struct lk_measure_task {
     void (*measure)(const lk_frame_step *step, lk_view area, void *scratch);
     lk_frame_step step;

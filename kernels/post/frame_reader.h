@@ -1,4 +1,8 @@
-/* How row kernels read raw frames: one colour at a time, corrected, and moved by whole pixels. */
+/*
+ * How row kernels (kernels/base/row_kernel.h) read raw frames: one colour at a time, corrected, and
+ * moved by whole pixels. A "colour" is one of a Bayer frame's four planes, or the whole of any
+ * other frame.
+ */
 #pragma once
 
 #include "kernels/base/post_ops.h"

@@ -1,8 +1,9 @@
 /*
- * Lists the frames of one colour in the back end's memory, each with its shift in whole pixels. It
- * finds the shifts that ranking could not, and corrects all of them so that the frames' brightest
- * speckles coincide. In poor seeing, the shifts from ranking may follow the centre of the blur
- * instead, which leaves the mean no fine detail for the tiles to start from.
+ * Keeps a list of `lk_aligned_frame`s for one colour (frame_reader.h) in the back end's memory,
+ * each with its shift in whole pixels. It finds the shifts that ranking could not, and corrects all
+ * of them so that the frames' brightest speckles coincide. In poor seeing, the shifts from ranking
+ * may follow the centre of the blur instead, which leaves the mean no fine detail for the tiles to
+ * start from. tiles.h defines subsets.
  *
  * Only one thread at a time may use an aligner. A function that fails returns false or NULL.
  */
@@ -21,14 +22,14 @@ void lk_aligner_free(lk_aligner *self);
 const lk_aligned_frame *lk_aligner_frames(const lk_aligner *self);
 
 /*
- * Lists `set` for one `colour`, whose pixels lie `step` apart. `brightness` is by frame. It and
- * `set` must last while the list is in use.
+ * Fills the list from `set`, for one `colour`, whose pixels lie `step` apart. `brightness` has an
+ * element for each frame. It and `set` must last while the list is in use.
  */
 bool lk_aligner_begin(lk_aligner *self, const lk_frame_set *set,
                       lk_brightness (*brightness)[LK_BAYER_COLOURS], int colour, int step,
                       lk_error *error);
 
-/* The parts of a colour of `shape` that are to be aligned, which should have detail. */
+/* The rectangles in which frames of `shape` are correlated. They should have detail. */
 typedef struct lk_aligned_places {
     lk_shape shape;
     const lk_rect *at;

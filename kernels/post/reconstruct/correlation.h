@@ -8,14 +8,17 @@
 
 enum { LK_PIXELS_PER_POINT = LK_TILE / LK_COARSE_SIDE };
 
-/* The heights of a correlation at points LK_PIXELS_PER_POINT apart. They wrap around no move. */
+/*
+ * The heights of a correlation at points LK_PIXELS_PER_POINT apart. A shift of zero is at [0][0],
+ * and negative shifts wrap around.
+ */
 typedef struct lk_correlation {
     float at[LK_COARSE_SIDE][2 * LK_COARSE_BIN_COLS];
 } lk_correlation;
 
 typedef struct lk_correlation_peak {
     lk_shift move; /* in pixels */
-    int distance;  /* of the highest point from no move, in points along either axis */
+    int distance;  /* of the highest point from zero shift, in points along either axis */
     float height;
     float significance; /* the height over the rms of the area that was searched */
 } lk_correlation_peak;

@@ -1,7 +1,7 @@
 /*
  * The row kernels that give each tile's combined spectrum the frames' rms amplitude, whose transfer
- * function is known, and join the tiles. Unless a kernel says otherwise, its extent is the tiles by
- * LK_TILE_BINS.
+ * function is known, and join the tiles. Unless a kernel says otherwise, its extent has a row for
+ * each tile, and LK_TILE_BINS columns. tile_batch.h defines the symbols A, P, N and V.
  */
 #pragma once
 

@@ -17,5 +17,6 @@ typedef struct lk_burst_rings {
 /* Returns `optics`, with a guess from the rings if its cutoff is unknown. */
 lk_optics lk_complete_optics(lk_optics optics, const lk_burst_rings *rings);
 
+/* Fills in `filters`. `optics` must have a cutoff, as after `lk_complete_optics`. */
 void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, lk_optics optics,
                        lk_seeing_fit seeing, bool remove_telescope);

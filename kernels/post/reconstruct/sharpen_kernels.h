@@ -1,6 +1,7 @@
 /*
- * The row kernels that turn the mean and the mosaic of one colour into its final image. Until the
- * last kernel, all values are scaled by the mean's `unit`.
+ * The row kernels that make one colour's final image from the frames' aligned mean and the mosaic,
+ * which is the joined tiles (tiles.h). Until the last kernel, all values are scaled by the mean's
+ * `unit`.
  */
 #pragma once
 
@@ -28,9 +29,9 @@ LK_INLINE void lk_mean_laplacian(const lk_mean_laplacian_args *args, lk_span spa
 enum { LK_FILTER_SAMPLES = 1024, LK_FILTER_SAMPLES_PER_CYCLE = 1440 };
 
 /*
- * The filters that turn the two Laplacians into the detail that the mean lacks. Sample i is at the
- * frequency k = i / LK_FILTER_SAMPLES_PER_CYCLE. It holds the factor for the image whose Laplacian
- * that is, over k^2, which is smooth near 0.
+ * The filters that turn the mean's Laplacian and the mosaic into the detail that the mean lacks.
+ * Sample i is at the frequency k = i / LK_FILTER_SAMPLES_PER_CYCLE. It is the gain for the image
+ * itself, not for its Laplacian, divided by k^2 so that it is smooth near 0.
  */
 typedef struct lk_detail_filters {
     float mean[LK_FILTER_SAMPLES], mosaic[LK_FILTER_SAMPLES];

@@ -1,6 +1,8 @@
 /*
- * The row kernels that combine the frames of each tile by soft shift-and-add. Unless a kernel says
- * otherwise, its extent is the tiles by the bins of a plane.
+ * The row kernels that combine the frames of each tile by soft shift-and-add: each frame is
+ * correlated with its own sharpened point spread function (PSF), and the results are summed. Unless
+ * a kernel says otherwise, its extent has a row for each tile, and a column for each bin of a
+ * spectrum. tile_batch.h defines the symbols A, M, P and V.
  */
 #pragma once
 

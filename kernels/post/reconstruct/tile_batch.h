@@ -1,6 +1,11 @@
 /*
- * The memory of a batch of tiles, which lie side by side and overlap by half. The letters are the
- * symbols of docs/methods/reconstruction.md.
+ * The memory of a batch of tiles, which lie side by side and overlap by half. A bin is one
+ * frequency of a tile's spectrum, and a ring is the bins at about one distance from zero frequency.
+ *
+ * The symbols are those of docs/methods/reconstruction.md. F is a frame's spectrum, and G that of
+ * its sharpened point spread function (PSF). M is the plain mean of F, and A its mean weighted by
+ * G. V is the variance of A. P is the mean of |F|^2, and N the noise's part of P. L is the
+ * Laplacian's response.
  */
 #pragma once
 
@@ -28,7 +33,8 @@ enum {
 typedef struct lk_tile_tables {
     float window[LK_TILE];
     float smoothing[2 * LK_SMOOTHING_RADIUS + 1];
-    float psf_bands[2][LK_COARSE_BINS]; /* of the two passes */
+    /* For each pass, a Gaussian that limits its PSFs' frequencies. */
+    float psf_bands[2][LK_COARSE_BINS];
     float noise_shape[LK_TILE_BINS];    /* the power of white noise after the Laplacian, L^2 */
     int ring_of_bin[LK_TILE_BINS];      /* LK_TILE_RINGS for the corners, beyond the last ring */
     int bins_by_ring[LK_TILE_BINS];     /* the bins in order of that */

@@ -1,21 +1,24 @@
-/* Fits the model of the spectral ratio to the sums over rings of frequency of seeing_meter.c. */
+/*
+ * Fits D / r0 to the spectral ratio, the power of the frames' mean over their mean power. It works
+ * from the sums that seeing_meter.c makes over each ring of frequencies.
+ */
 #pragma once
 
 #include "kernels/post/seeing/seeing_fit.h"
 
 enum { LK_SEEING_MAX_FFT_SIDE = 128, LK_SEEING_MAX_RINGS = LK_SEEING_MAX_FFT_SIDE / 2 };
 
-/* Sums over a ring's bins, tiles and frames. Each bin's powers are over its smoothed power. */
+/* Sums over a ring's bins, tiles and frames, with each bin divided by its smoothed power. */
 typedef struct lk_seeing_ring {
     double signal, noise; /* the frames' mean power, split in two */
 
     /* The others are summed only up to half the Nyquist frequency. */
-    double coherent;         /* the power of the frames' mean, once their tilts are removed */
-    double ideal;            /* what that would be if the spectral ratio were 1 */
-    double frequency;        /* in cycles per pixel, times `signal` */
-    double samples;          /* independent measurements */
-    double amplitude_excess; /* the frames' variance in amplitude, less that in phase, beyond
-                                cloud's */
+    double coherent;  /* the power of the frames' mean, once their tilts are removed */
+    double ideal;     /* what that would be if the spectral ratio were 1 */
+    double frequency; /* in cycles per pixel, times `signal` */
+    double samples;   /* independent measurements */
+    /* The frames' variance in amplitude, less that in phase and less what cloud explains. */
+    double amplitude_excess;
 } lk_seeing_ring;
 
 typedef struct lk_seeing_rings {

@@ -1,6 +1,7 @@
 /*
- * A seeing meter that measures each run of a tile's frames on a thread of its own. Only one thread
- * at a time may call it.
+ * A parallel `lk_seeing_meter`. It splits a tile's frames into runs of consecutive ones (see
+ * `lk_seeing_run_count`), and measures each run on a thread of its own. Only one thread at a time
+ * may call it.
  */
 #pragma once
 

@@ -9,7 +9,7 @@ enum { LK_MIN_SEEING_TILE_SIDE = 18 };
 
 typedef struct lk_tile_search {
     lk_view frame;
-    /* If it has pixels, detail counts only as far as it differs here, which dust does not. */
+    /* Another frame, or no pixels. Detail that is the same in both, such as dust, is ignored. */
     lk_view other;
     lk_view gain; /* If it has pixels, they are floats, and NaN where the frames are masked. */
     lk_rect area;

@@ -1,6 +1,7 @@
 /*
- * Finds the tilt of each frame of a tile from its lowest frequencies, for seeing_meter.c. A wider
- * band would follow the brightest speckle, and make the frames seem more alike than they are.
+ * Finds each frame's tilt, which is its shift within a tile, from its lowest frequencies, for
+ * seeing_meter.c. A wider band would follow the brightest speckle, and make the frames seem more
+ * alike than they are.
  */
 #pragma once
 

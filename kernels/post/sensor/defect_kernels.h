@@ -1,7 +1,8 @@
 /*
- * The row kernels that find hot and dead pixels and constant areas, and that start and apply the
- * maps. A spike is a hot or dead pixel, and its excess is its median difference from its
- * neighbours. The extent is the colour's shape unless a kernel says otherwise.
+ * The row kernels that find hot and dead pixels and constant areas, and that initialise and apply
+ * the `lk_sensor_maps` (sensor_correction.h). A spike is a hot or dead pixel, and its excess is its
+ * median difference from its neighbours. The extent is the colour's shape unless a kernel says
+ * otherwise.
  */
 #pragma once
 
@@ -35,7 +36,10 @@ static const float lk_still_halo = 0.03F;   /* In a still scene, its halo is und
 static const float lk_halo_sigmas = 2;      /* Noise may change the halo by this much. */
 static const float lk_edge_sigmas = 6;      /* A hard edge has a step of this much. */
 
-/* A pixel's mark is a byte, by which the host traces areas. It has two tallies from 0 to 7. */
+/*
+ * Each pixel has a byte in `marks`, from which `lk_keep_areas` finds connected areas. Besides two
+ * flags, it holds two counts from 0 to 7, the tallies, which are summed over each area.
+ */
 enum {
     LK_MARK_TALLY = 7,       /* The low tally is evidence that the pixel's area is a flaw. */
     LK_MARK_OTHER_SHIFT = 3, /* The other tally lies this many bits up. */

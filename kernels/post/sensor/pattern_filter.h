@@ -16,7 +16,7 @@ typedef struct lk_pattern_filter {
     float *cells;           /* It holds several grids of cells. */
 } lk_pattern_filter;
 
-/* The errors are given between these two calls. */
+/* Call `lk_pattern_filter_add_error` between these two, once for each plane of errors. */
 void lk_pattern_filter_begin_errors(const lk_pattern_filter *self);
 void lk_pattern_filter_end_errors(const lk_pattern_filter *self);
 /* Adds the variance of `share` times `errors`, and overwrites `errors` and the plane `spare`. */

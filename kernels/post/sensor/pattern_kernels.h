@@ -22,8 +22,10 @@ enum {
     LK_FILTER_CELL = 4, /* A square of this side shares one variance. The last ones are larger. */
 };
 
-static const float lk_max_power = 9; /* that a pixel adds to a mean, so a speck is not mottle */
-static const float lk_kept_steepness = 1.75F; /* of the share kept, so a sure flaw is kept whole */
+/* Caps a pixel's part in its cell's mean power, so that one speck is not taken for a pattern. */
+static const float lk_max_power = 9;
+/* The factor in lk_share_kept. It is over 1, so that a flaw far above the noise is kept whole. */
+static const float lk_kept_steepness = 1.75F;
 
 typedef struct lk_pattern_model {
     lk_moves moves; /* of the sample; a weight is the frame's gain, or 0 until it is sampled */

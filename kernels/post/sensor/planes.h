@@ -1,9 +1,10 @@
 /*
- * What the parts of the sensor correction work with: the planes of one colour in a back end's
- * memory, and the operations on them that end on the host. Only one thread at a time may use them.
+ * What defects.c, fixed_pattern.c, pattern_filter.c and photometer.c share: the planes of one
+ * colour in a back end's memory, and the operations that bring results from them to the host. Only
+ * one thread at a time may use them.
  *
- * No function here or in those parts returns a failure. The first one is kept in the
- * lk_sensor_queue, and every later operation of the back end is skipped.
+ * Only the functions that allocate, here or in those files, take an lk_error. The first failure of
+ * any other is kept in the lk_sensor_queue, and every later operation of the back end is skipped.
  */
 #pragma once
 
@@ -27,7 +28,7 @@ typedef struct lk_sensor_queue {
     lk_pixel_run *runs; /* one for every two such pixels */
 } lk_sensor_queue;
 
-/* Each part names the planes that it uses, and no part expects another's contents to last. */
+/* The planes are scratch memory: no file expects what another left in them to last. */
 enum { LK_SENSOR_PLANES = 13 };
 
 /* One colour of a Bayer frame, or the whole of any other frame. */

@@ -45,7 +45,10 @@ typedef struct lk_sensor_maps {
     float *scale, *offset;
 } lk_sensor_maps;
 
-/* The addresses never change. The contents, like the functions below, need all to be learnt. */
+/*
+ * The maps' addresses never change. Their contents are valid, and the functions below may be
+ * called, only once `lk_sensor_correction_wanted` returns -1.
+ */
 lk_sensor_maps lk_sensor_correction_maps(const lk_sensor_correction *self);
 
 /*
