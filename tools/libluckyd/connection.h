@@ -21,8 +21,12 @@ typedef struct lk_connection {
     bool connected;
     int64_t retry_ns; /* when to replace the socket after a failed handshake, or INT64_MAX */
 
-    void *probe;  /* after a hang-up in the handshake, a raw socket that listens for a daemon */
-    int hang_ups; /* such hang-ups in a row for which `probe` found a daemon */
+    /*
+     * After the peer hangs up in the handshake, a raw socket that waits for ZeroMQ's greeting. A
+     * daemon that rejects the key sends one, and a tunnel whose daemon is down does not.
+     */
+    void *probe;
+    int hang_ups; /* such hang-ups in a row for which `probe` got a greeting */
 } lk_connection;
 
 /* What `lk_connection_check` found. */

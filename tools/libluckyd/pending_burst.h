@@ -30,7 +30,7 @@ typedef struct lk_pending_burst {
     bool retry_requested; /* A reply since the latest resend calls for another. */
     int retries;          /* how often `retry_requested` was set, which lengthens the backoff */
     bool spooled;         /* The daemon has the frames in its spool, and waits for the rest. */
-    int hang_ups;         /* lost connections that the sender put down to the size of the frames */
+    int hang_ups;         /* connections lost, perhaps because its frames are too large */
 
     bool answered;    /* Every frame is stored or refused, so nothing more is sent. */
     char *event;      /* the `stored` event, or NULL */

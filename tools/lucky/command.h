@@ -86,9 +86,9 @@ bool lk_args_kind(const lk_args *args, lk_kind last, lk_kind *kind);
 const lk_settings *lk_args_settings(const lk_args *args);
 
 /*
- * These change only the settings that the user gave, and may follow `lk_args_settings`. The first
- * applies the top level of --config, and then any `channel` of that name there, to `defaults`. The
- * second applies the other options.
+ * These change only the settings that the user gave, and may follow `lk_args_settings`.
+ * `lk_apply_config` applies the top level of --config to `settings->defaults`, and then the channel
+ * named `channel`, if that file has one. `lk_args_apply_options` applies the other options.
  */
 bool lk_apply_config(lk_settings *settings, const char *channel, lk_error *error);
 bool lk_args_apply_options(const lk_args *args, lk_settings *settings, lk_error *error);

@@ -22,7 +22,9 @@ void lk_show_alarm(const json_t *event);
 /* Prints a `stored` event as one line, with its best frames, or warns that it cannot be read. */
 void lk_show_stored(json_t *event, bool with_sparkline);
 
-/* Prints a line about a burst, and perhaps a table of its frames. `kind` is "ranked" or "stored".
+/*
+ * Prints a line about a burst, and with `with_frames` a table of its frames. `kind` is "ranked" or
+ * "stored".
  */
 void lk_show_burst(const lk_manifest *manifest, const char *kind, bool with_frames);
 

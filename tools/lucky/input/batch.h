@@ -45,7 +45,7 @@ typedef struct lk_batch_hooks {
      * archive's darks and flats are passed over, and no ranking is printed.
      */
     bool makes_images;
-    bool is_one_burst; /* There must be only one. */
+    bool is_one_burst; /* The inputs must have exactly one burst. */
     bool shows_frames; /* A burst's line is followed by one for each frame. */
 } lk_batch_hooks;
 

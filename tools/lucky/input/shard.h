@@ -1,4 +1,7 @@
-/* Divides bursts among several runs, which do not communicate. Only the main thread uses this. */
+/*
+ * Divides bursts among several `lucky` processes, which do not communicate. Only the main thread
+ * uses this.
+ */
 #pragma once
 
 #include "tools/lucky/input/inputs.h"
@@ -16,5 +19,5 @@ typedef struct lk_shard {
 bool lk_shard_read(lk_shard *self, const lk_args *args);
 void lk_shard_close(lk_shard *self);
 
-/* Whether this run is to do a burst. Ask about all the bursts in order, as often as needed. */
+/* Whether this process is to do a burst. Ask about all the bursts in order, as often as needed. */
 bool lk_shard_has(lk_shard *self, const lk_input_burst *input);

@@ -17,8 +17,8 @@ void lk_stored_settings_free(lk_stored_settings *self);
 
 /*
  * Returns the burst's settings in `defaults` and `output`, without a calibration; or NULL. They are
- * valid until the next call. With `is_other_camera`, options that describe a sensor, such as --set
- * dark, are taken to be meant for another channel.
+ * valid until the next call. Set `is_other_camera` for a leader's burst that is ranked only for its
+ * follower: options that describe a sensor, such as --set dark, then do not apply.
  */
 const lk_settings *lk_stored_settings_find(lk_stored_settings *self, const lk_manifest *manifest,
                                            bool is_other_camera, lk_error *error);

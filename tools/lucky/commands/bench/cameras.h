@@ -46,8 +46,10 @@ typedef struct lk_cameras {
 bool lk_cameras_open(lk_cameras *self, const lk_frame_loop *loop, int count, lk_error *error);
 void lk_cameras_close(lk_cameras *self);
 
-/* Subscribes to the `ranked` and `processed` events of the child `daemon`, and waits until it is
- * ready. */
+/*
+ * Subscribes to the `ranked` and `processed` events of the child `daemon` at the endpoint `events`,
+ * and waits until it is ready.
+ */
 bool lk_cameras_subscribe(lk_cameras *self, pid_t daemon, const char *events, lk_error *error);
 
 /*

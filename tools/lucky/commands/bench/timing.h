@@ -15,7 +15,7 @@ enum { LK_MAX_REPEATS = 1000, LK_REFERENCE_FRAMES = 100 };
 
 typedef struct lk_bench {
     lk_backend *backend;
-    lk_backend *fallback;     /* the CPU beside a GPU, whose threads screen; or NULL */
+    lk_backend *fallback;     /* with a GPU, the CPU back end for screening; or NULL */
     lk_worker *device_worker; /* makes the calls to a GPU; NULL for the CPU */
     const lk_channel_settings *settings;
     lk_shape shape; /* from --size; zeros for the default shapes */

@@ -18,10 +18,10 @@ typedef struct lk_export_day {
     size_t count;
 } lk_export_day;
 
-/* Each prints a line for what it writes, logs what it cannot, and returns whether that was none. */
+/* Each prints a line for what it writes. It logs any failure, and then returns false. */
 bool lk_export_frames(const lk_export_day *day);
 bool lk_export_products(const lk_export_day *day, lk_stage stage);
 
-/* Returns where the archive has a product, if it has. */
+/* Returns the path at which the archive would have a product. The file need not exist. */
 lk_path lk_export_product_path(const lk_export_day *day, const lk_stored_burst *burst,
                                lk_stage stage, int group);

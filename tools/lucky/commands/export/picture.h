@@ -7,7 +7,7 @@
 #include "daemon/formats/ser.h"
 #include "tools/lucky/output_file.h"
 
-/* The values that become black and white. Zeroed and then widened, it keeps 0 within its range. */
+/* The values that become black and white. If it starts zeroed, it keeps 0 within its range. */
 typedef struct lk_grey_scale {
     double black, white;
 } lk_grey_scale;

@@ -29,8 +29,9 @@ typedef struct lk_report_row {
     char *problem;
     char *run, *object; /* or NULL */
     lk_observation observation;
-    int group_count;     /* 1 for a burst without groups */
-    int deleted, absent; /* the frames without a file, by the manifest's record and despite it */
+    int group_count; /* 1 for a burst without groups */
+    /* Frames that the manifest lists as `deleted`, and frames whose listed file is missing. */
+    int deleted, absent;
     lk_disk_use disk;
 
     double time_s;         /* since 1970; NaN if unknown */

@@ -35,7 +35,7 @@ typedef struct lk_column {
 } lk_column;
 
 typedef struct lk_table {
-    /* The last has a NULL `heading`. Only the one before may have text that is not ASCII. */
+    /* Ends with a NULL `heading`. Only the last real column may have text that is not ASCII. */
     const lk_column *columns;
     json_t *cells; /* an array of strings, row after row */
     lk_label note; /* about the rows that were left out, or empty */
@@ -47,6 +47,6 @@ lk_table lk_table_new(const lk_column *columns);
 void lk_table_add(lk_table *self, lk_label label);
 void lk_table_add_text(lk_table *self, const char *text);
 
-/* Each prints the table under `title`, which may be NULL, and frees it. No rows print nothing. */
+/* Each prints the table, unless it has no rows, and frees it. `title` may be NULL. */
 void lk_table_print(lk_table self, const char *title, FILE *out);
 void lk_table_print_html(lk_table self, const char *title, FILE *out);

@@ -5,9 +5,9 @@
 #include "daemon/config/settings.h"
 
 /*
- * Compares the manifest's `settings` and its leader with those given. It
- * ignores settings that cannot have changed what was stored. The error lists the differences, and
- * says what the user can do.
+ * Compares the manifest's `settings` and `leader` with `params` and `packing`. It ignores settings
+ * that cannot have changed what was stored. The error lists the differences, and says what the user
+ * can do.
  */
 bool lk_check_same_settings(const lk_manifest *manifest, const lk_channel_params *params,
                             lk_packing packing, lk_error *error);

@@ -10,7 +10,7 @@
 
 /* The manifest that was read last, since a burst's products come in a row. Start it zeroed. */
 typedef struct lk_manifest_cache {
-    lk_path stem;          /* see paths.h */
+    lk_path stem;          /* the burst's first manifest's path, without ".json" */
     lk_manifest *manifest; /* NULL if it cannot be read; the cache's owner drops it at the end */
 } lk_manifest_cache;
 
