@@ -327,7 +327,7 @@ json_t *lk_preview_picture(lk_view image, lk_rect region, lk_pixel_layout layout
 {
     const lk_rect whole = {0, 0, image.rows, image.cols}, area = lk_rect_overlap(region, whole);
     const lk_rect rect = choose_rect(image, area.rows > 0 && area.cols > 0 ? area : whole);
-    float *pixels = malloc((size_t)rect.rows * rect.cols * sizeof *pixels);
+    float *pixels = calloc((size_t)rect.rows * rect.cols, sizeof *pixels);
     if (!pixels)
         return NULL;
     copy_cutout(pixels, image, rect);
