@@ -5,7 +5,7 @@
 #include "daemon/formats/fits/cards.h"
 #include "daemon/formats/fits/solarnet.h"
 #include "daemon/formats/telescope_cards.h"
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 #include "daemon/pipeline/screening/rules.h"
 #include "kernels/base/image_motion.h"
 #include "kernels/base/stray_pixel.h"

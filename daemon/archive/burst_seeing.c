@@ -4,7 +4,7 @@
 
 #include "daemon/formats/telescope_cards.h"
 #include "daemon/pipeline/bayer.h"
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 #include "kernels/post/seeing/frame_sampler.h"
 
 static const struct {

@@ -1,6 +1,5 @@
 liblucky_sources += files(
   'backlog.c',
-  'burst_list.c',
   'burst_loader.c',
   'burst_observation.c',
   'burst_seeing.c',
@@ -22,6 +21,7 @@ liblucky_sources += files(
   'retention_scan.c',
   'spool.c',
   'store.c',
+  'stored_bursts.c',
   'stored_calibration.c',
   'stored_file.c',
   'stored_frames.c',

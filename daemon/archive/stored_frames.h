@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "daemon/formats/fits/reader.h"
 
 /* The channel of bursts that `lucky` made from files. */

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "daemon/formats/master_set.h"
 
 /*

@@ -34,7 +34,7 @@ static bool is_latest_of_kind(const lk_master_list *self, int number)
     return true;
 }
 
-size_t lk_master_list_further_bytes(const lk_master_list *self)
+size_t lk_master_list_extra_bytes(const lk_master_list *self)
 {
     size_t pixels = 0;
     for (int i = 0; i < self->count; i++)
@@ -93,15 +93,15 @@ lk_calibration *lk_master_list_choose(const lk_master_list *self, const lk_chann
 {
     lk_calibration *from_files = params->scoring.calibration, *dark = from_files,
                    *gain = from_files;
-    choice->lack.text[0] = '\0';
+    choice->missing.text[0] = '\0';
     /* Files that do not suit the frames are returned, so that the burst reports them. */
     if (from_files && (!lk_shape_equal(from_files->shape, setup->shape) ||
                        lk_row_orders_clash(from_files->row_order, setup->row_order)))
         return lk_calibration_ref(from_files);
     if (strcmp(params->dark, LK_LATEST) == 0)
-        dark = find_best(self, LK_DARK, setup, from_files, &choice->lack);
+        dark = find_best(self, LK_DARK, setup, from_files, &choice->missing);
     if (strcmp(params->flat, LK_LATEST) == 0)
-        gain = find_best(self, LK_FLAT, setup, from_files, &choice->lack);
+        gain = find_best(self, LK_FLAT, setup, from_files, &choice->missing);
     if (!dark || !gain || dark == gain)
         return lk_calibration_ref(dark ? dark : gain);
     const lk_calibration *previous = choice->previous;
@@ -334,7 +334,7 @@ bool lk_master_set_add(lk_master_set *self, lk_master_frame *master, const char 
     self->series[number] = series;
     master->pixels = NULL;
     master->is_unreliable = NULL;
-    while (lk_master_list_further_bytes(&self->list) > self->max_further_bytes)
+    while (lk_master_list_extra_bytes(&self->list) > self->max_extra_bytes)
         drop_oldest(self);
     return master->kind == LK_FLAT || refresh_flats(self, &master->setup.shape, error);
 }

@@ -28,13 +28,13 @@ void lk_master_list_retain(const lk_master_list *self);
 void lk_master_list_release(const lk_master_list *self);
 
 /* The bytes of all masters but the latest dark and flat, which `lk_burst_cost` counts. */
-size_t lk_master_list_further_bytes(const lk_master_list *self);
+size_t lk_master_list_extra_bytes(const lk_master_list *self);
 
 /* The state of `lk_master_list_choose`. Zero it at first, and unref `previous` at the end. */
 typedef struct lk_master_choice {
     /* The last result. It is reused for the same masters, so that the scorer reuses its plans. */
     lk_calibration *previous;
-    lk_error lack; /* which master the last call could not find; or empty */
+    lk_error missing; /* which master the last call could not find; or empty */
 } lk_master_choice;
 
 /*
@@ -45,12 +45,12 @@ lk_calibration *lk_master_list_choose(const lk_master_list *self, const lk_chann
                                       const lk_master_setup *setup, lk_master_choice *choice);
 
 /*
- * A zeroed set is empty. Beyond LK_MAX_MASTERS, or beyond `max_further_bytes`, it drops its oldest
+ * A zeroed set is empty. Beyond LK_MAX_MASTERS, or beyond `max_extra_bytes`, it drops its oldest
  * masters, but never its latest dark and flat.
  */
 typedef struct lk_master_set {
-    size_t max_further_bytes; /* The owner sets it, by `lk_memory_master_bytes`. */
-    int dropped;              /* counts the masters that were dropped for those limits */
+    size_t max_extra_bytes; /* The owner sets it, by `lk_memory_master_bytes`. */
+    int dropped;            /* counts the masters that were dropped for those limits */
     lk_master_list list;
     lk_master_frame masters[LK_MAX_MASTERS]; /* in the order of `list` */
     int64_t series[LK_MAX_MASTERS];          /* likewise; see `lk_master_set_prepare` */

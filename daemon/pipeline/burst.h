@@ -112,7 +112,7 @@ typedef struct lk_burst {
     lk_score_job *job;
     struct {
         int first, count;
-    } pending;        /* consecutive frames that `job` has yet to measure (pending_run.h) */
+    } pending;        /* consecutive frames that `job` has yet to measure (pending_frames.h) */
     lk_rect region;   /* that `job` measures or probes; no rows for the metric's default area */
     bool is_screened; /* screening is done, and `region` is final */
     lk_calibration *stray_mask; /* with a reference held, or NULL (stray_pixels.h) */

@@ -44,7 +44,7 @@ static int64_t find_restart(const lk_frame_counter *self, int64_t number, lk_dig
     return follows_repeats && first <= number && length == self->grid.length ? first : number;
 }
 
-bool lk_frame_counter_contradict(const lk_frame_counter *self, int64_t number, lk_digest digest)
+bool lk_frame_counter_conflicts(const lk_frame_counter *self, int64_t number, lk_digest digest)
 {
     const int length = self->grid.length;
     return find_restart(self, number, digest, length) >= 0 ||

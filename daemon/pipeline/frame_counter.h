@@ -73,7 +73,7 @@ lk_burst_position lk_frame_counter_place(lk_frame_counter *self, int64_t number,
 void lk_frame_counter_resume(lk_frame_counter *self, int64_t number, int index, int length);
 
 /* Whether a frame would restart the counter, or is too far behind it to be merely late. */
-bool lk_frame_counter_contradict(const lk_frame_counter *self, int64_t number, lk_digest digest);
+bool lk_frame_counter_conflicts(const lk_frame_counter *self, int64_t number, lk_digest digest);
 
 /* Makes the next frame restart the counter. */
 void lk_frame_counter_reset(lk_frame_counter *self);

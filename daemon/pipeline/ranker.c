@@ -7,7 +7,7 @@
 #include "daemon/pipeline/dark_check.h"
 #include "daemon/pipeline/groups.h"
 #include "daemon/pipeline/job_params.h"
-#include "daemon/pipeline/pending_run.h"
+#include "daemon/pipeline/pending_frames.h"
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/screening.h"
 #include "daemon/pipeline/selection.h"
@@ -106,8 +106,8 @@ static bool restart_job(lk_ranker *self, lk_burst *burst)
     bool ok = begin_job(self, burst);
     for (int i = 0; ok && i < burst->count; i++)
         ok = burst->slots[i].verdict != LK_UNRANKED ||
-             lk_pending_run_add(burst, scorer_of(self, burst), i);
-    return ok && lk_pending_run_measure(burst, scorer_of(self, burst));
+             lk_pending_frames_add(burst, scorer_of(self, burst), i);
+    return ok && lk_pending_frames_measure(burst, scorer_of(self, burst));
 }
 
 /*
@@ -223,13 +223,13 @@ static bool has_usable_job(lk_ranker *self, lk_burst *burst)
 static void measure_or_fail_over(lk_ranker *self, lk_burst *burst, int index)
 {
     if (burst->job && !burst->has_mixed_setups &&
-        !lk_pending_run_add(burst, scorer_of(self, burst), index))
+        !lk_pending_frames_add(burst, scorer_of(self, burst), index))
         fail_over(self, burst);
 }
 
 void lk_ranker_flush(lk_ranker *self, lk_burst *burst)
 {
-    if (!lk_pending_run_measure(burst, scorer_of(self, burst)))
+    if (!lk_pending_frames_measure(burst, scorer_of(self, burst)))
         fail_over(self, burst);
 }
 

@@ -145,7 +145,7 @@ bool lk_sender_streams_place(lk_sender_streams *self, lk_frame *frame,
     lk_sender_counter *counter = find_counter(self, frame);
     if (counter && counter->numbers.grid.length &&
         (!has_same_format_and_kind(counter, frame) ||
-         lk_frame_counter_contradict(&counter->numbers, frame->number, frame->digest)) &&
+         lk_frame_counter_conflicts(&counter->numbers, frame->number, frame->digest)) &&
         lk_sender_streams_separate(self, frame, counter->connection))
         counter = find_counter(self, frame);
     if (!counter)

@@ -1,6 +1,6 @@
 #include "daemon/pipeline/stray_pixels.h"
 
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 #include "daemon/pipeline/tracking/self_calibration.h"
 #include "kernels/base/stray_pixel.h"
 #include "kernels/screen/frame_stats.h"

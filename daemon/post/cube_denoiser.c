@@ -4,7 +4,7 @@
 
 #include "daemon/pipeline/bayer.h"
 #include "daemon/pipeline/bayer_detection.h"
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 #include "daemon/post/registration.h"
 #include "daemon/util/log.h"
 #include "kernels/post/noise/precheck.h"
@@ -79,7 +79,7 @@ bool lk_cube_denoiser_prepare(const lk_device *device, void *context, lk_error *
 static bool read_plane(lk_cube_denoiser *self, int number, float *pixels, lk_error *error)
 {
     if (!read_raw(self, number, self->raw, &self->frame, error) ||
-        !lk_magnitude_check(lk_view_of(self->raw, self->frame.format), error))
+        !lk_pixel_range_check(lk_view_of(self->raw, self->frame.format), error))
         return lk_fail_prefix(error, "%s", self->name);
     lk_pixels_to_floats(pixels, self->raw, self->frame.format);
     return true;

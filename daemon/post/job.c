@@ -4,7 +4,7 @@
 
 #include "daemon/archive/stored_calibration.h"
 #include "daemon/formats/fits/cards.h"
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 #include "daemon/pipeline/warmup.h"
 
 static const lk_stage_ops *const stage_table[LK_STAGES] = {
@@ -240,13 +240,13 @@ static bool measure_magnitude(lk_post_job *self, lk_error *error)
             continue;
         const lk_view best =
             lk_view_of(lk_burst_pixels(context->burst, frame->entry->index), format);
-        context->scale = lk_magnitude_scale(best);
+        context->scale = lk_pixel_range_scale(best);
         context->stray_level = lk_stray_level(best);
     }
     if (context->scale == 1)
         return result != LK_LOAD_FAILED;
     lk_calibration *maps =
-        lk_magnitude_calibration(context->unscaled_calibration, format.shape, context->scale);
+        lk_pixel_range_calibration(context->unscaled_calibration, format.shape, context->scale);
     lk_burst_set_calibration(self->loader.burst, maps);
     return maps || lk_fail_memory(error);
 }

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "daemon/pipeline/dark_check.h"
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 
 /* The arguments of `convert`. */
 typedef struct convert_task {
@@ -28,7 +28,7 @@ static bool check_calibration(const lk_stage_context *self, const lk_burst *sour
     const lk_calibration *maps = self->burst->params.scoring.calibration;
     const lk_view raw = lk_view_of(lk_burst_pixels(source, entry->index), source->format);
     const bool ok =
-        lk_magnitude_check(raw, error) &&
+        lk_pixel_range_check(raw, error) &&
         (!maps || (lk_row_orders_clash(maps->row_order, source->pixel_layout.row_order)
                        ? lk_fail(error, "its ROWORDER is not that of the dark, flat or mask")
                        : lk_dark_check(maps, raw, error)));

@@ -60,7 +60,8 @@ struct lk_stage_context {
     lk_post_request request;
     /* Its `params` have the calibration that the stage is to apply, or none. */
     const lk_burst *burst;
-    /* That calibration also multiplies by `scale` (magnitude.h), which writing a product undoes. */
+    /* That calibration also multiplies by `scale` (pixel_range.h), which writing a product undoes.
+     */
     float scale;
     lk_calibration *unscaled_calibration; /* with a reference held; or NULL */
     float stray_level;                    /* of the group's raw frames, as in lk_frame_set */

@@ -19,7 +19,7 @@ static void refresh(lk_latest_masters *self)
 {
     if (!lk_master_builder_refresh(self->builder, &self->built, &self->built_version))
         return;
-    self->further_bytes = lk_master_list_further_bytes(&self->built.list);
+    self->extra_bytes = lk_master_list_extra_bytes(&self->built.list);
     json_object_clear(self->reported);
     lk_calibration_unref(self->choice.previous);
     self->choice.previous = NULL;
@@ -28,7 +28,7 @@ static void refresh(lk_latest_masters *self)
 /* Raises each alarm once, until the masters change. */
 static void report_lack(lk_latest_masters *self, const lk_burst *burst)
 {
-    lk_error reason = self->choice.lack;
+    lk_error reason = self->choice.missing;
     if (!self->reported)
         self->reported = json_object();
     if (!reason.text[0] || json_object_get(self->reported, reason.text) ||

@@ -19,9 +19,9 @@ typedef struct lk_latest_masters {
 
     lk_built_masters built;
     int64_t built_version;
-    size_t further_bytes; /* `lk_master_list_further_bytes` of `built` */
+    size_t extra_bytes; /* `lk_master_list_extra_bytes` of `built` */
     lk_master_choice choice;
-    /* Its keys are the `choice.lack` texts that have raised an alarm. It may be NULL. */
+    /* Its keys are the `choice.missing` texts that have raised an alarm. It may be NULL. */
     json_t *reported;
 
     json_t *held_reply; /* or NULL */

@@ -163,7 +163,7 @@ lk_master_builder *lk_master_builder_start(const lk_channel_context *context, lk
     if (!self)
         return NULL;
     self->context = context;
-    self->set.max_further_bytes = lk_memory_master_bytes(
+    self->set.max_extra_bytes = lk_memory_master_bytes(
         lk_settings_memory(&context->settings->channels[context->number], true));
     /* The series of earlier bursts are negative, to keep them apart from the receiver's. */
     self->earlier_series.number = INT64_MIN;

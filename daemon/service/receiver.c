@@ -142,7 +142,7 @@ static bool receive(lk_receiver *self)
     const bool has_message =
         self->frame_waiting || lk_socket_receive(&self->ingest_socket.socket, &self->message);
     lk_pipeline_set_peers(self->pipeline, self->ingest_socket.connections.count);
-    lk_pipeline_set_master_bytes(self->pipeline, self->masters.further_bytes);
+    lk_pipeline_set_master_bytes(self->pipeline, self->masters.extra_bytes);
     /* This follows the read, so that a change applies to every frame that was sent after it. */
     apply_controls(self);
     if (!has_message)

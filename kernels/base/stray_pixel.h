@@ -28,7 +28,7 @@ LK_INLINE bool lk_may_have_strays(lk_view frame, int row, int col, int count, in
 
 /*
  * Whether a pixel of a raw `frame` is stray. Its absolute value must exceed `level`, which comes
- * from `lk_stray_level` (daemon/pipeline/magnitude.h) and is above 0.
+ * from `lk_stray_level` (daemon/pipeline/pixel_range.h) and is above 0.
  */
 LK_INLINE bool lk_is_stray(lk_view frame, int row, int col, float level)
 {

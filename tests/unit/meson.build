@@ -1,7 +1,7 @@
 # A test's path is that of the module which it tests. Each is listed with the sources that it needs
 # beyond the libraries.
 unit_tests = {
-  'archive/burst_list': [],
+  'archive/stored_bursts': [],
   'archive/manifest': [],
   'config/access': [],
   'config/settings': [],

@@ -15,7 +15,7 @@
 #include "kernels/post/reconstruct/sharpener.h"
 #include "kernels/post/reconstruct/tiles.h"
 #include "kernels/post/row_kernels/list.h"
-#include "kernels/post/seeing/run_meter.h"
+#include "kernels/post/seeing/parallel_meter.h"
 #include "kernels/post/seeing/tile_choice.h"
 #include "kernels/post/sensor/sensor_correction.h"
 
@@ -38,7 +38,7 @@ struct lk_reconstructor {
     lk_sensor_correction *sensor;
     lk_aligner *aligner;
     lk_tiles *tiles;
-    lk_run_meter *meter;
+    lk_parallel_meter *meter;
     lk_sharpener *sharpener;
 
     /* These are in the back end's memory. */
@@ -102,7 +102,7 @@ lk_reconstructor *lk_reconstructor_new(lk_backend *backend, lk_shape shape, bool
         (self->sensor = lk_sensor_correction_new(backend, shape, bayer, error)) &&
         (self->aligner = lk_aligner_new(backend, error)) &&
         (self->tiles = lk_tiles_new(backend, colour, error)) &&
-        (self->meter = lk_run_meter_new(error)) &&
+        (self->meter = lk_parallel_meter_new(error)) &&
         (self->sharpener = lk_sharpener_new(backend, colour, error)))
         return self;
     lk_reconstructor_free(self);
@@ -114,7 +114,7 @@ void lk_reconstructor_free(lk_reconstructor *self)
     if (!self)
         return;
     lk_sharpener_free(self->sharpener);
-    lk_run_meter_free(self->meter);
+    lk_parallel_meter_free(self->meter);
     lk_tiles_free(self->tiles);
     lk_aligner_free(self->aligner);
     lk_sensor_correction_free(self->sensor);
@@ -246,7 +246,7 @@ static bool make_mean(lk_reconstructor *self, lk_error *error)
         (lk_tiles_job){reader, mean_image(self, shape), lk_sharpener_mosaic(self->sharpener)};
     plan_tiles(self);
     self->phase = self->has_guesses ? PLACE : ALIGN;
-    return lk_run_meter_begin(self->meter, error);
+    return lk_parallel_meter_begin(self->meter, error);
 }
 
 static lk_aligned_places aligned_places(const lk_reconstructor *self)
@@ -313,8 +313,8 @@ static bool run_tiles(lk_reconstructor *self, lk_error *error)
     for (int batch = (int)((int64_t)self->batches * step / self->steps); ok && batch < end; batch++)
         ok = lk_tiles_run_batch(self->tiles, batch, error);
     if (ok && has_part)
-        lk_run_meter_add(self->meter, self->host_plane, (lk_shape){tile.rows, tile.cols},
-                         lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
+        lk_parallel_meter_add(self->meter, self->host_plane, (lk_shape){tile.rows, tile.cols},
+                              lk_subset_start(count, subset + 1) - lk_subset_start(count, subset));
     self->phase = self->steps_done < self->steps ? TILES : FILTER;
     return ok;
 }
@@ -327,7 +327,7 @@ static bool design_filters(lk_reconstructor *self, lk_detail_filters *filters, l
     if (self->set.count > 1 && !lk_tiles_sum_rings(self->tiles, &rings.sums, error))
         return false;
     optics = lk_complete_optics(optics, &rings);
-    lk_seeing_fit seeing = lk_run_meter_fit(self->meter, optics);
+    lk_seeing_fit seeing = lk_parallel_meter_fit(self->meter, optics);
     if (self->set.count > 1)
         lk_design_filters(filters, &rings, optics, seeing, self->options.remove_telescope);
     seeing.cutoff /= self->step;

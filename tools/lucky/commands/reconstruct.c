@@ -176,7 +176,7 @@ static int run(const lk_args *args)
         return lk_usage_error(error.text);
     if (!self.is_folder && !(lk_check_free(self.out, &error) && check_folder(self.out, &error)))
         return lk_exit_status(false, &error);
-    const lk_batch_hooks hooks = {.is_settled = has_image,
+    const lk_batch_hooks hooks = {.can_skip = has_image,
                                   .finish = make_manifest,
                                   .follow_up = reconstruct,
                                   .context = &self,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "tools/lucky/command.h"
 
 #define LK_ARCHIVE_HELP                                                                   \

@@ -79,7 +79,7 @@ static bool advance(replay *self, const lk_stored_bursts *bursts, size_t end,
     const lk_channel_params *params = &settings->params;
     if (end < self->built_until)
         reset(self);
-    self->set.max_further_bytes = lk_memory_master_bytes(lk_settings_memory(settings, false));
+    self->set.max_extra_bytes = lk_memory_master_bytes(lk_settings_memory(settings, false));
     if (!lk_master_set_use_files(&self->set, params->scoring.calibration, error))
         return false;
     for (; self->done < end; self->done++) {
@@ -142,14 +142,14 @@ lk_calibration *lk_archive_masters_choose(lk_archive_masters **list, const lk_st
             return NULL;
         lk_calibration *maps =
             lk_master_list_choose(&each->set.list, &settings->params, &setup, &each->choice);
-        if (!each->choice.lack.text[0] && (maps || lk_fail_memory(error)))
+        if (!each->choice.missing.text[0] && (maps || lk_fail_memory(error)))
             return maps;
         lk_calibration_unref(maps);
     }
     lk_error_set(error,
                  "its day and the one before have %s; give a file with --set dark=FILE or "
                  "flat=FILE, or none with dark= or flat=",
-                 self->whole_day.choice.lack.text);
+                 self->whole_day.choice.missing.text);
     if (self->whole_day.set.dropped > 0)
         lk_append(error->text, sizeof error->text, "; or raise memory_mib, to hold more masters");
     return NULL;

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "daemon/config/settings.h"
 
 /* A list with an element for each channel. NULL is an empty one. */

@@ -306,8 +306,7 @@ static bool run_burst(batch *self, const lk_input_burst *input, lk_error *error)
         return false;
     if (archived)
         lk_inputs_warn_of_absent_frames(self->inputs, input);
-    if (self->hooks.is_settled &&
-        self->hooks.is_settled(&item, self->hooks.context, &manifest, error))
+    if (self->hooks.can_skip && self->hooks.can_skip(&item, self->hooks.context, &manifest, error))
         return manifest && report(self, &item, manifest, NULL, error);
     if (archived && archived->leader && archived->leader != self->leader &&
         !(rank_leader(self, archived, error) && begin_item(self, input, false, &item, error)))

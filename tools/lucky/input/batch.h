@@ -23,8 +23,8 @@ typedef struct lk_batch_hooks {
      * Returns true if the burst need not be read, as when it is stored already. It then sets
      * `manifest` as `finish` would return it.
      */
-    bool (*is_settled)(const lk_batch_item *item, void *context, lk_manifest **manifest,
-                       lk_error *error);
+    bool (*can_skip)(const lk_batch_item *item, void *context, lk_manifest **manifest,
+                     lk_error *error);
 
     /* Returns a reference to the ranked burst's manifest, or NULL on failure. */
     lk_manifest *(*finish)(const lk_batch_item *item, const lk_burst *burst, void *context,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "tools/lucky/command.h"
 
 typedef struct lk_stored_settings lk_stored_settings;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 #include "daemon/archive/stored_file.h"
 #include "daemon/post/products.h"
 #include "daemon/util/log.h"

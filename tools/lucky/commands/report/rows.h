@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 
 /* The figures of a science burst that are plotted and summed up. */
 typedef enum lk_figure {

@@ -141,7 +141,7 @@ static int run(const lk_args *args)
     const lk_batch_hooks hooks = {.finish = store,
                                   .follow_up = run_stages,
                                   .context = &self,
-                                  .is_settled = is_stored,
+                                  .can_skip = is_stored,
                                   .find_stored = find_stored,
                                   .cache_folder = self.cache_folder.text,
                                   .stores = true,

@@ -12,7 +12,7 @@
 #include "daemon/pipeline/burst.h"
 
 /* Adds a frame to the pending run, which is measured as soon as no other frame can join it. */
-bool lk_pending_run_add(lk_burst *burst, lk_timed_scorer *scorer, int index);
+bool lk_pending_frames_add(lk_burst *burst, lk_timed_scorer *scorer, int index);
 
 /* Measures the pending run now, if there is one. */
-bool lk_pending_run_measure(lk_burst *burst, lk_timed_scorer *scorer);
+bool lk_pending_frames_measure(lk_burst *burst, lk_timed_scorer *scorer);

@@ -1,4 +1,4 @@
-#include "daemon/pipeline/pending_run.h"
+#include "daemon/pipeline/pending_frames.h"
 
 #include <string.h>
 
@@ -29,7 +29,7 @@ static bool locate_on_host(lk_burst *burst, lk_run_location *run)
            loader->before_measuring(loader->context, run->first, run->count, &burst->error);
 }
 
-bool lk_pending_run_measure(lk_burst *burst, lk_timed_scorer *scorer)
+bool lk_pending_frames_measure(lk_burst *burst, lk_timed_scorer *scorer)
 {
     if (burst->pending.count == 0)
         return true;
@@ -66,13 +66,13 @@ static bool is_run_full(const lk_burst *burst)
            (lk_burst_whole_index(burst, last) + 1) % burst->capacity == 0;
 }
 
-bool lk_pending_run_add(lk_burst *burst, lk_timed_scorer *scorer, int index)
+bool lk_pending_frames_add(lk_burst *burst, lk_timed_scorer *scorer, int index)
 {
     if (!continues_run(burst, index)) {
-        if (!lk_pending_run_measure(burst, scorer))
+        if (!lk_pending_frames_measure(burst, scorer))
             return false;
         burst->pending.first = index;
     }
     burst->pending.count++;
-    return !is_run_full(burst) || lk_pending_run_measure(burst, scorer);
+    return !is_run_full(burst) || lk_pending_frames_measure(burst, scorer);
 }

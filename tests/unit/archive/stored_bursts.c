@@ -1,4 +1,4 @@
-#include "daemon/archive/burst_list.h"
+#include "daemon/archive/stored_bursts.h"
 
 #include <unistd.h>
 

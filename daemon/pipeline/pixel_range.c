@@ -1,4 +1,4 @@
-#include "daemon/pipeline/magnitude.h"
+#include "daemon/pipeline/pixel_range.h"
 
 #include <float.h>
 #include <string.h>
@@ -66,7 +66,7 @@ static double magnitude_of(lk_view frame)
     return fmax(typical, limits.min_share_of_highest * highest_pixel(frame, typical));
 }
 
-bool lk_magnitude_check(lk_view frame, lk_error *error)
+bool lk_pixel_range_check(lk_view frame, lk_error *error)
 {
     const double magnitude = magnitude_of(frame);
     return (magnitude >= limits.lowest && magnitude <= limits.highest) ||
@@ -76,7 +76,7 @@ bool lk_magnitude_check(lk_view frame, lk_error *error)
                    magnitude, limits.lowest, limits.highest);
 }
 
-float lk_magnitude_scale(lk_view frame)
+float lk_pixel_range_scale(lk_view frame)
 {
     const double magnitude = magnitude_of(frame);
     return magnitude >= limits.lowest_unscaled && magnitude <= limits.highest_unscaled
@@ -91,7 +91,7 @@ float lk_stray_level(lk_view frame)
     return lk_pixel_is_narrow(frame.type) ? 0 : (float)fmax(LK_STRAY_RATIO * magnitude, full_scale);
 }
 
-lk_calibration *lk_magnitude_calibration(const lk_calibration *given, lk_shape shape, float scale)
+lk_calibration *lk_pixel_range_calibration(const lk_calibration *given, lk_shape shape, float scale)
 {
     lk_calibration *self = lk_calibration_new(shape);
     if (!self)

@@ -11,10 +11,10 @@
 #include "kernels/base/calibration.h"
 
 /* Fails if a product of 32-bit floats cannot hold the pixels of `frame`. */
-bool lk_magnitude_check(lk_view frame, lk_error *error);
+bool lk_pixel_range_check(lk_view frame, lk_error *error);
 
 /* Returns the power of two by which to multiply `frame`. It is 1 for any camera's counts. */
-float lk_magnitude_scale(lk_view frame);
+float lk_pixel_range_scale(lk_view frame);
 
 /*
  * Returns the absolute value beyond which a pixel of frames like this one may be stray
@@ -26,4 +26,5 @@ float lk_stray_level(lk_view frame);
  * Returns a new calibration that also multiplies by `scale`, or NULL if out of memory. `given` may
  * be NULL. The result has no `cells`, and names no files.
  */
-lk_calibration *lk_magnitude_calibration(const lk_calibration *given, lk_shape shape, float scale);
+lk_calibration *lk_pixel_range_calibration(const lk_calibration *given, lk_shape shape,
+                                           float scale);

@@ -7,17 +7,18 @@
 
 #include "kernels/post/seeing/seeing_meter.h"
 
-typedef struct lk_run_meter lk_run_meter;
+typedef struct lk_parallel_meter lk_parallel_meter;
 
 /* These take FFTW's planner lock. The first fails with NULL, and the second accepts NULL. */
-lk_run_meter *lk_run_meter_new(lk_error *error);
-void lk_run_meter_free(lk_run_meter *self);
+lk_parallel_meter *lk_parallel_meter_new(lk_error *error);
+void lk_parallel_meter_free(lk_parallel_meter *self);
 
 /* Forgets any tiles. The first call starts the threads, which get the caller's priority. */
-bool lk_run_meter_begin(lk_run_meter *self, lk_error *error);
+bool lk_parallel_meter_begin(lk_parallel_meter *self, lk_error *error);
 
 /* Works like lk_seeing_meter_add_run, for all the runs. */
-void lk_run_meter_add(lk_run_meter *self, const float *cutouts, lk_shape shape, int count);
+void lk_parallel_meter_add(lk_parallel_meter *self, const float *cutouts, lk_shape shape,
+                           int count);
 
 /* Fits the tiles that were added. */
-lk_seeing_fit lk_run_meter_fit(lk_run_meter *self, lk_optics optics);
+lk_seeing_fit lk_parallel_meter_fit(lk_parallel_meter *self, lk_optics optics);
