@@ -11,6 +11,7 @@
 static const struct {
     int max_cutouts;    /* tiles x frames; more would not make the result more accurate */
     double min_share;   /* A tile with less of the best one's detail is mostly empty sky. */
+    double min_central; /* of `central_share`, which is 0.28 for detail that is spread evenly */
     double min_spacing; /* between two tiles, in sides, so that they show different light */
     double max_missing; /* the share of a tile's blocks that may have no pixel */
     double max_dimming; /* Cloud makes two frames differ in brightness by at most this factor. */
@@ -18,6 +19,7 @@ static const struct {
 } limits = {
     .max_cutouts = 1200,
     .min_share = 0.01,
+    .min_central = 0.1,
     .min_spacing = 0.45,
     .max_missing = 0.02,
     .max_dimming = 4,
@@ -193,6 +195,24 @@ static double take_best(chooser *self, lk_rect *tile)
     return score;
 }
 
+/*
+ * The share of a tile's detail that its window keeps. Detail at the tile's edge, such as a star
+ * that another tile has in its middle, fades in and out as it moves, which reads as bad seeing.
+ */
+static double central_share(const chooser *self, lk_rect tile)
+{
+    const double *first =
+        self->detail + tile.row / self->block * self->blocks.cols + tile.col / self->block;
+    double kept = 0, all = 0;
+    for (int y = 0; y < self->span.rows; y++)
+        for (int x = 0; x < self->span.cols; x++) {
+            const double detail = fmax(first[y * self->blocks.cols + x], 0);
+            kept += detail * taper(y + 0.5, self->span.rows) * taper(x + 0.5, self->span.cols);
+            all += detail;
+        }
+    return kept / all;
+}
+
 static int take_tiles(chooser *self, lk_rect *tiles)
 {
     const lk_tile_search *search = self->search;
@@ -206,7 +226,7 @@ static int take_tiles(chooser *self, lk_rect *tiles)
     const double best = take_best(self, &tiles[0]);
     int count = 1;
     while (count < search->wanted && take_best(self, &tiles[count]) > limits.min_share * best)
-        count++;
+        count += central_share(self, tiles[count]) >= limits.min_central;
     return count;
 }
 
