@@ -41,6 +41,7 @@ liblucky_sources += files(
   'tracking/clipped_star.c',
   'tracking/cosmic_rays.c',
   'tracking/cutouts.c',
+  'tracking/jitter.c',
   'tracking/self_calibration.c',
   'tracking/tracker.c',
 )

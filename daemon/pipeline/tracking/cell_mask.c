@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/cpu/median.h"
 #include "kernels/metric/clarity/layout.h"
 
 enum {
@@ -15,6 +16,8 @@ static const struct {
     int min_edge_cells; /* Fewer cells may stay still by chance. */
     /* The step across an edge is at least this share of the range of the cells. */
     float min_edge_step;
+    /* It is also this many times the median step, which no lane between granules is. */
+    float min_edge_contrast;
     /* An edge is fixed if its cells vary by less than this share of what motion would cause. */
     float max_edge_variation;
     /* Motion beyond this many cells rms varies a cell no further, as the edge leaves the cell. */
@@ -41,6 +44,7 @@ static const struct {
 } limits = {
     .min_edge_cells = 24,
     .min_edge_step = 0.25F,
+    .min_edge_contrast = 6,
     .max_edge_variation = 0.3F,
     .max_edge_motion = 0.4F,
     .min_motion_pixels = 1.5,
@@ -100,6 +104,16 @@ static float range_of(const cell_map *map)
     return highest - lowest;
 }
 
+static float median_step(const cell_map *map, lk_grid grid)
+{
+    float steps[LK_GRID * LK_GRID];
+    int count = 0;
+    for (int y = 0; y < grid.down; y++)
+        for (int x = 1; x < grid.across; x++)
+            steps[count++] = map->at[y][x] - map->at[y][x - 1];
+    return lk_median_magnitude(steps, count);
+}
+
 lk_fixed_edges lk_find_fixed_edges(const lk_frame_summaries *summaries, double motion_pixels)
 {
     const lk_grid grid = summaries->grid;
@@ -111,7 +125,8 @@ lk_fixed_edges lk_find_fixed_edges(const lk_frame_summaries *summaries, double m
     const float motion = (float)fmax(motion_pixels, limits.min_motion_pixels);
     const float allowed =
         limits.max_edge_variation * fminf(motion / cell_side(grid), limits.max_edge_motion);
-    const float min_step = limits.min_edge_step * range_of(&mean);
+    const float min_step = fmaxf(limits.min_edge_step * range_of(&mean),
+                                 limits.min_edge_contrast * median_step(&mean, grid));
 
     lk_cell_mask edges = {0};
     int strong = 0, fixed = 0;

@@ -5,6 +5,7 @@
 #include "daemon/pipeline/screening/auto_region.h"
 #include "daemon/pipeline/screening/rules.h"
 #include "daemon/pipeline/tracking/cell_mask.h"
+#include "daemon/pipeline/tracking/jitter.h"
 #include "daemon/pipeline/tracking/self_calibration.h"
 #include "daemon/pipeline/tracking/tracker.h"
 #include "kernels/base/image_motion.h"
@@ -30,6 +31,10 @@ static const struct {
     double max_edge_share;
     double min_fixed_rim;     /* A field stop has at least this share of its rim fixed. */
     double min_hidden_motion; /* in pixels rms; edges that hid this much did mislead the tiles */
+    /* Tiles that find this many times the jitter, plus these pixels, took scene for pattern. */
+    double max_jitter_factor, jitter_margin_pixels;
+    double max_jitter_pixels; /* With more, fitting no pattern would do more harm than good. */
+    double still_pixels;      /* With less jitter, no edge cuts the scene differently. */
     float max_masked_share;   /* A mask over more of the frame leaves too little to rank by. */
     /*
      * A flare multiplies the light above the background by more than this. Cloud that screening
@@ -48,6 +53,10 @@ static const struct {
     .max_edge_share = 0.5,
     .min_fixed_rim = 0.75,
     .min_hidden_motion = 1.5,
+    .max_jitter_factor = 1.25,
+    .jitter_margin_pixels = 0.1,
+    .max_jitter_pixels = 0.45,
+    .still_pixels = 0.3,
     .max_masked_share = 0.7F,
     .flare_growth = 3,
 };
@@ -386,6 +395,29 @@ static bool find_edges(cutout_search *self, double motion_pixels, lk_cell_mask *
     return misleads;
 }
 
+static bool measure_jitter(const cutout_search *self, double *jitter, lk_error *error)
+{
+    const lk_rect whole = {0, 0, self->shape.rows, self->shape.cols}, given = self->burst->region;
+    const lk_rect area = self->target.rows ? self->target : given.rows ? given : whole;
+    return lk_measure_jitter(self->burst, self->calibration, self->use, area, jitter, error);
+}
+
+/*
+ * If the tiles found an `rms` motion that exaggerates the `jitter`, they took the scene for the
+ * sensor's pattern. The cutouts then stand still but claim to move, so that no pattern is fitted.
+ * Returns whether the scene is so still that nothing else can mislead the tiles.
+ */
+static bool handle_jitter(cutout_search *self, double jitter, double rms)
+{
+    const bool exaggerates = rms > limits.max_jitter_factor * jitter + limits.jitter_margin_pixels;
+    if (!exaggerates || jitter > limits.max_jitter_pixels)
+        return jitter < limits.still_pixels;
+    for (int i = 0; i < self->burst->count; i++)
+        self->alignments[i] = (lk_alignment){.placed = true};
+    set_cutouts(self, &(lk_cell_mask){0}, true);
+    return true;
+}
+
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
                        const lk_frame_summaries *summaries, const lk_scores *scores,
                        lk_error *error)
@@ -399,6 +431,12 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
 
     const int side = LK_MIN(self.shape.rows, self.shape.cols);
     const double rms = lk_image_motion_rms(motion_of(&self));
+    double jitter = NAN;
+    if (scores->varies && !measure_jitter(&self, &jitter, error))
+        return false;
+    if (handle_jitter(&self, jitter, rms))
+        return true;
+
     lk_cell_mask edges = {0};
     const bool avoids_edges = find_edges(&self, rms, &edges);
     lk_cell_mask masked = edges;

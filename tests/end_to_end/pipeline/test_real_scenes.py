@@ -97,6 +97,20 @@ def test_an_image_that_adaptive_optics_hold_still_is_not_taken_for_the_sensor(ha
 @pytest.mark.parametrize(
     "line",
     [
+        "--seeing 0.1",
+        *numerical("--seeing 0.1 --cloud 0.3", "--seeing 0.05 --scene limb", "--seeing 0.4"),
+    ],
+)
+def test_nearly_perfect_seeing_gives_the_true_shifts_in_the_whole_frame(harness, line):
+    frames, truth = simulate(harness, f"{TYPICAL} --electrons 20000 --sampling 2.5 --seed 2 {line}")
+    event = rank(harness, frames)
+    assert event["region"] == [0, 0, 256, 256]
+    assert shift_errors(event, truth).max() < 0.4
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
         "--drift 100 --dust 15 --mottle 0.01",
         "--scene star --jitter 25 --preset sensor",
         "--scene binary",
