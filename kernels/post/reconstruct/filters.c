@@ -22,6 +22,10 @@ static const struct {
     double calm_variance;    /* Frames that vary by a smaller share of the signal get less still. */
     double strong_signal;    /* That is measured where P - N is this many times N. */
 
+    double
+        best_frame_sigmas; /* The best frames exceed the mean contrast by this many deviations, */
+    double halo_frequency; /* above about this share of the cutoff. */
+
     double seeing_spread; /* the deviation of the logarithm of r0 within a burst */
     /*
      * Tiles lose a little contrast in all detail that is smaller than they are, and more in poor
@@ -48,6 +52,8 @@ static const struct {
     .full_strength_at = 0.8,
     .calm_variance = 0.003,
     .strong_signal = 30,
+    .best_frame_sigmas = 1.5,
+    .halo_frequency = 0.08,
     .seeing_spread = 0.2,
     .loss_per_blur = 0.15,
     .max_loss = 0.04,
@@ -154,6 +160,19 @@ static double gain_of_burst(double obstruction, double d_over_r0, double frequen
     return 1 / sqrt(transfer_squared);
 }
 
+/*
+ * No frame is sharper than the truth, so the gain at least gives the best frames' contrast. That
+ * exceeds the model's behind adaptive optics, whose residual halo hardly shows in the seeing.
+ */
+static double gain_for_air(lk_optics optics, lk_seeing_fit seeing, double strength,
+                           double frequency)
+{
+    const double model = gain_of_burst(optics.obstruction, seeing.d_over_r0, frequency);
+    const double to_best = limits.best_frame_sigmas * seeing.contrast_scatter *
+                           (1 - exp(-pow(frequency / limits.halo_frequency, 2)));
+    return model > 0 ? fmax(pow(model, strength), 1 + to_best) : 0;
+}
+
 /* Undoes the perfect telescope's blur as far as that is stable. It is 1 at frequency 0. */
 static double inverse_of_telescope(double obstruction, double frequency)
 {
@@ -164,7 +183,9 @@ static double inverse_of_telescope(double obstruction, double frequency)
 void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, lk_optics optics,
                        lk_seeing_fit seeing, bool remove_telescope)
 {
-    const double reach = reach_of(rings), strength = strength_of(rings, seeing);
+    const double strength = strength_of(rings, seeing);
+    /* A gain near 1 amplifies no noise, so calm air keeps more of the detail of a sharp edge. */
+    const double reach = reach_of(rings) * (2 - strength);
     const double crossover = crossover_of(rings);
     const double tile_loss =
         strength *
@@ -172,13 +193,12 @@ void lk_design_filters(lk_detail_filters *filters, const lk_burst_rings *rings, 
     for (int i = 1; i < LK_FILTER_SAMPLES; i++) {
         const double k = (double)i / LK_FILTER_SAMPLES_PER_CYCLE, q = k / optics.cutoff;
         const double low = exp(-pow(k / crossover, 2));
-        const double model = gain_of_burst(optics.obstruction, seeing.d_over_r0, q);
-        const double gain = (model > 0 ? pow(model, strength) : 0) * exp(-pow(k / reach, 8)) *
+        const double gain = gain_for_air(optics, seeing, strength, q) * exp(-pow(k / reach, 8)) *
                             (remove_telescope ? inverse_of_telescope(optics.obstruction, q) : 1);
         const double lift = 1 + tile_loss * (1 - exp(-pow(k * LK_TILE, 2)));
         filters->mean[i] = (float)((lift * gain * low - 1) / (k * k));
-        filters->mosaic[i] =
-            (float)(lift * gain * shared_gain_at(&rings->sums, k) * (1 - low) / (k * k));
+        const double shared = pow(shared_gain_at(&rings->sums, k), strength);
+        filters->mosaic[i] = (float)(lift * gain * shared * (1 - low) / (k * k));
     }
     filters->halo_share =
         remove_telescope ? 0

@@ -66,6 +66,13 @@ static const struct {
     .low_ring_ratio = 0.6,
 };
 
+/* `contrast_scatter` is measured between these shares of the cutoff. */
+static const struct {
+    double low, high;
+    double floor;  /* Frames without any air seem to differ by this much, */
+    double sigmas; /* and noise adds up to this many standard errors to the square. */
+} scatter = {.low = 0.08, .high = 0.2, .floor = 0.022, .sigmas = 2};
+
 static const double nyquist = 0.5; /* cycles per pixel */
 
 enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3, WARP_STEPS = 48, MIN_WARP_POINTS = 3 };
@@ -110,9 +117,9 @@ static point point_of(const lk_seeing_ring *ring, double cutoff)
 {
     const double ratio = ring->coherent / ring->ideal, kept = ring->ideal / ring->signal;
     const double coherent = fmin(fmax(ratio, limits.min_ratio), 1);
-    const double scatter = 1 - coherent + ring->noise / ring->signal;
+    const double incoherent = 1 - coherent + ring->noise / ring->signal;
     return (point){ring->frequency / ring->signal / cutoff, ratio,
-                   2 * coherent * scatter / (ring->samples * kept * kept) +
+                   2 * coherent * incoherent / (ring->samples * kept * kept) +
                        limits.model_error * limits.model_error +
                        pow(limits.kept_error * (1 - kept), 2)};
 }
@@ -238,6 +245,21 @@ static double without_warp(const lk_seeing_rings *rings, lk_optics optics, doubl
     return plain * pow(best / plain, belief);
 }
 
+static double contrast_scatter(const lk_seeing_rings *rings, const curve *measured)
+{
+    double variance = 0, error = 0, count = 0;
+    for (int i = 0; i < measured->count && measured->at[i].frequency < scatter.high; i++) {
+        const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
+        if (measured->at[i].frequency > scatter.low) {
+            variance += ring->amplitude_excess / ring->ideal;
+            error += pow(ring->noise / ring->signal, 2) / ring->samples;
+            count++;
+        }
+    }
+    const double sure = count > 0 ? (variance - scatter.sigmas * sqrt(error)) / count : 0;
+    return sqrt(fmax(sure - scatter.floor * scatter.floor, 0));
+}
+
 static double without_bias(double d_over_r0, double obstruction)
 {
     const double position = (d_over_r0 - bias.good_seeing) / (bias.bad_seeing - bias.good_seeing);
@@ -268,5 +290,6 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
                       best < LK_MAX_D_OVER_R0;
     const double unbiased = without_bias(without_warp(rings, optics, best), optics.obstruction);
     fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
+    fit.contrast_scatter = contrast_scatter(rings, &measured);
     return fit;
 }

@@ -23,4 +23,5 @@ typedef struct lk_seeing_fit {
     double d_over_r0;        /* for the `cutoff` below */
     double cutoff;           /* that of the optics, or else a guess; in cycles per pixel */
     bool needs_larger_tiles; /* The blur is too wide for the tiles. Binned pixels may serve. */
+    double contrast_scatter; /* the rms share by which the frames surely differ in contrast */
 } lk_seeing_fit;

@@ -59,6 +59,8 @@ def test_it_is_clearly_better_than_the_stack_and_the_best_frame(ordinary):
     "options",
     [
         "--seeing 0.3",
+        "--seeing 0.1 --electrons 60000",
+        "--seeing 0.2 --scene limb --size 160x160 --sampling 2.5",
         "--electrons 100",
         "--pattern 0.02 --hot-pixels 0.001 --dust 4",
         "--correction 0.8",
@@ -92,6 +94,11 @@ def test_motion_that_differs_across_a_tile_does_not_exaggerate_the_contrast(simu
     assert inner(image).std() < 1.15 * inner(moved_onto(burst.truth, image)).std()
 
 
+def test_behind_adaptive_optics_it_has_more_contrast_than_the_best_frames(simulate):
+    burst = simulate("--size 160x160 --seeing 3 --correction 0.95 --sampling 2.5 --granule 16")
+    assert gains(burst, burst.reconstruct(*burst.telescope), burst.stack()).min() > 1
+
+
 def reconstruct_with_header(burst, folder):
     """Returns the image, its header and the published seeing."""
     output = burst.run("reconstruct", folder, f"{folder}/image.fits", "--json", *burst.telescope)
@@ -123,6 +130,13 @@ def test_a_small_field_stop_is_not_taken_for_the_scene(simulate, tmp_path, view)
     assert (header["RECDR0"], seeing["d_over_r0"]) == pytest.approx((4, 4), rel=0.2)
     middle = (slice(len(image) // 2 - 32, len(image) // 2 + 32),) * 2
     assert image[middle].std() == pytest.approx(burst.truth[middle].std(), rel=0.15)
+
+
+def test_a_star_at_the_edge_of_a_tile_is_not_taken_for_bad_seeing(simulate, tmp_path):
+    burst = simulate("--scene binary --size 256x256 --seeing 0.4 --sampling 2.5 --seed 2")
+    image, header, _ = reconstruct_with_header(burst, tmp_path)
+    assert header["RECDR0"] < 1
+    assert np.nanmax(image) == pytest.approx(moved_onto(burst.truth, image).max(), rel=0.05)
 
 
 def test_a_planet_has_no_dark_ring(simulate):
