@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "kernels/base/common.h"
 #include "kernels/post/seeing/speckle_model.h"
 
 static const struct {
@@ -64,6 +65,24 @@ static const struct {
     .improvement = {3, 9},
     .amplitude_share = {0.5, 0.3},
     .low_ring_ratio = 0.6,
+};
+
+/*
+ * In good seeing the ratio falls too little for that fit. But the blur then changes amplitudes far
+ * more than phases, so frames that vary in both alike have less blur than their ratio says.
+ */
+static const struct {
+    double max_frequency; /* The rings up to this share of the cutoff are compared. */
+    double min_share;     /* Blur gives a clear pupil a larger `amplitude_share` than this, */
+    double seeing[2];     /* which counts from the first D/r0 down, and fully from the second. */
+    double sigmas;        /* The measured share is raised by this many standard errors. */
+    double exponent;      /* D/r0 grows as this power of what the blur takes from the ratio. */
+} calm_warp = {
+    .max_frequency = 0.3,
+    .min_share = 0.4,
+    .seeing = {8, 4},
+    .sigmas = 2,
+    .exponent = 0.31,
 };
 
 /* `contrast_scatter` is measured between these shares of the cutoff. */
@@ -245,10 +264,40 @@ static double without_warp(const lk_seeing_rings *rings, lk_optics optics, doubl
     return plain * pow(best / plain, belief);
 }
 
+/* Returns how many points lie below `frequency`, and in rings that have an `amplitude_excess`. */
+static int points_with_amplitudes(const lk_seeing_rings *rings, const curve *measured,
+                                  double frequency)
+{
+    const int most = LK_MIN(measured->count, rings->fft_side / 8 - first_ring(rings));
+    int count = 0;
+    while (count < most && measured->at[count].frequency < frequency)
+        count++;
+    return count;
+}
+
+/* Returns `plain`, or the lower D/r0 that the variance of the amplitudes allows. */
+static double without_calm_warp(const lk_seeing_rings *rings, const curve *measured, double plain)
+{
+    double in_amplitude = 0, total = 0, variance = 0;
+    const int points = points_with_amplitudes(rings, measured, calm_warp.max_frequency);
+    for (int i = 0; i < points; i++) {
+        const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
+        const double lost = 1 - measured->at[i].ratio;
+        in_amplitude += ring->amplitude_excess / ring->ideal;
+        total += lost;
+        variance += pow(lost + ring->noise / ring->signal, 2) / ring->samples;
+    }
+    const double found = fmax(in_amplitude, 0) + calm_warp.sigmas * sqrt(variance);
+    const double expected =
+        calm_warp.min_share * (1 - measured->obstruction) * ramp(plain, calm_warp.seeing) * total;
+    return found < expected ? plain * pow(found / expected, calm_warp.exponent) : plain;
+}
+
 static double contrast_scatter(const lk_seeing_rings *rings, const curve *measured)
 {
     double variance = 0, error = 0, count = 0;
-    for (int i = 0; i < measured->count && measured->at[i].frequency < scatter.high; i++) {
+    const int points = points_with_amplitudes(rings, measured, scatter.high);
+    for (int i = 0; i < points; i++) {
         const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
         if (measured->at[i].frequency > scatter.low) {
             variance += ring->amplitude_excess / ring->ideal;
@@ -288,7 +337,9 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
     fit.is_reliable = is_resolved && rings->frames >= LK_MIN_SEEING_FRAMES &&
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
-    const double unbiased = without_bias(without_warp(rings, optics, best), optics.obstruction);
+    const double of_blur =
+        fmin(without_warp(rings, optics, best), without_calm_warp(rings, &measured, best));
+    const double unbiased = without_bias(of_blur, optics.obstruction);
     fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
     fit.contrast_scatter = contrast_scatter(rings, &measured);
     return fit;

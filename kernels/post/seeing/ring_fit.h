@@ -17,7 +17,10 @@ typedef struct lk_seeing_ring {
     double ideal;     /* what that would be if the spectral ratio were 1 */
     double frequency; /* in cycles per pixel, times `signal` */
     double samples;   /* independent measurements */
-    /* The frames' variance in amplitude, less that in phase and less what cloud explains. */
+    /*
+     * The frames' variance in amplitude, less that in phase and less what cloud explains. It is
+     * measured only up to a quarter of the Nyquist frequency.
+     */
     double amplitude_excess;
 } lk_seeing_ring;
 

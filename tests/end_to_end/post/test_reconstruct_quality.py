@@ -86,7 +86,9 @@ def test_it_is_no_worse_than_the_stack_and_keeps_the_flux(simulate, options):
         assert flux == pytest.approx(burst.transmission, rel=MAX_FLUX_ERROR)
 
 
-@pytest.mark.parametrize("options", ["--patch 64 --seeing 3", "--patch 32 --seeing 6"])
+@pytest.mark.parametrize(
+    "options", ["--patch 64 --seeing 1", "--patch 64 --seeing 3", "--patch 32 --seeing 6"]
+)
 def test_motion_that_differs_across_a_tile_does_not_exaggerate_the_contrast(simulate, options):
     burst = simulate(f"--size 160x160 --sampling 2.5 --granule 16 {options}")
     image = burst.reconstruct(*burst.telescope)
