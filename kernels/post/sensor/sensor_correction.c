@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/base/image_motion.h"
 #include "kernels/post/sensor/defects.h"
 #include "kernels/post/sensor/fixed_pattern.h"
 #include "kernels/post/sensor/photometer.h"
@@ -138,6 +139,28 @@ static void extend_sample(lk_sensor_correction *self, int max_count, int left_ou
     }
 }
 
+static double distance_from(lk_shift a, lk_shift b)
+{
+    return hypot(a.rows - b.rows, a.cols - b.cols);
+}
+
+/*
+ * Replaces each frame of an evenly spaced sample by the one around it that has moved furthest. A
+ * flaw shows only as far as the scene moves across it.
+ */
+static void prefer_moved_frames(lk_sensor_correction *self)
+{
+    lk_image_motion motion = {0};
+    for (int k = 0; k < self->count; k++)
+        lk_image_motion_add(&motion, self->shifts[k]);
+    for (int i = 0; i < self->sample_count; i++)
+        for (int k = i * self->count / self->sample_count;
+             k < (i + 1) * self->count / self->sample_count; k++)
+            if (distance_from(self->shifts[k], motion.mean) >
+                distance_from(self->shifts[self->sample[i]], motion.mean))
+                self->sample[i] = k;
+}
+
 static void start_maps(lk_sensor_correction *self, const lk_calibration *calibration)
 {
     const size_t bytes = lk_pixel_count(self->shape) * sizeof(float);
@@ -238,6 +261,7 @@ static void end_bias(lk_sensor_correction *self)
 {
     lk_shift shifts[LK_MAX_MOVES];
     extend_sample(self, LK_MAX_MOVES, -1);
+    prefer_moved_frames(self);
     for (int k = 0; k < self->sample_count; k++)
         shifts[k] = colour_shift(self, self->shifts[self->sample[k]]);
     if (!lk_fixed_pattern_can_show(self->colours[self->colour_count - 1].shape, shifts,

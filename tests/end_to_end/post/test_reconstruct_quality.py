@@ -141,6 +141,12 @@ def test_a_star_at_the_edge_of_a_tile_is_not_taken_for_bad_seeing(simulate, tmp_
     assert np.nanmax(image) == pytest.approx(moved_onto(burst.truth, image).max(), rel=0.05)
 
 
+def test_dust_is_removed_even_if_the_scene_moves_little(simulate):
+    view = "--size 192x192 --sampling 2.5 --granule 16"
+    burst = simulate(f"{view} --frames 100 --seeing 3 --dust 12 --seed 7")
+    assert gains(burst, burst.reconstruct(*burst.telescope), burst.stack()).min() > 2
+
+
 def test_a_planet_has_no_dark_ring(simulate):
     burst = simulate("--scene planet --size 160x160 --sampling 2.5 --seeing 7 --frames 40 --seed 3")
     image = burst.reconstruct(*burst.telescope) - BIAS
