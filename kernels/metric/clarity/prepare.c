@@ -27,8 +27,8 @@ static const struct {
      * in and out.
      */
     float centring_exponent;
-    /* The first amplitudes get this rms, which is typical of a burst's sharpness. */
-    double amplitude_rms;
+    /* The first amplitudes' rms is at most what is typical of sharpness, and at least the other. */
+    double typical_rms, min_amplitude_rms;
     /* Sharpness that varies by less than this share is rounding, and is not scaled up. */
     double min_relative_rms;
     double min_amplitude; /* This floor keeps a first amplitude positive. */
@@ -42,7 +42,8 @@ static const struct {
     .half_weight_snr = 0.5,
     .min_relative_power = 1e-4,
     .centring_exponent = 4,
-    .amplitude_rms = 0.3,
+    .typical_rms = 0.3,
+    .min_amplitude_rms = 0.02,
     .min_relative_rms = 1e-4,
     .min_amplitude = 0.1,
 };
@@ -167,7 +168,11 @@ static double compare_powers(const lk_clarity_layout *layout, const lk_clarity_r
     return total;
 }
 
-/* A fixed pattern reduces the spread of the powers, so only their order and spacing are kept. */
+/*
+ * A fixed pattern reduces the spread of the powers, but keeps their order. A small spread may also
+ * be that of dust, whose contrast follows the light behind it. The amplitudes then vary even less,
+ * or else the first fit would take the dust for the scene.
+ */
 static void guess_amplitudes(lk_clarity_records *records, const double *sharpness)
 {
     const int members = records->members;
@@ -180,8 +185,9 @@ static void guess_amplitudes(lk_clarity_records *records, const double *sharpnes
     }
     for (int i = 0; i < members; i++)
         variance += (sharpness[i] - mean) * (sharpness[i] - mean) / members;
-    const double scale = limits.amplitude_rms /
-                         (sqrt(variance) + limits.min_relative_rms * mean + LK_CLARITY_MIN_POWER);
+    const double spread = sqrt(variance) + limits.min_relative_rms * mean + LK_CLARITY_MIN_POWER;
+    const double trusted = pow(spread / mean, 2) / limits.typical_rms;
+    const double scale = fmax(fmin(trusted, limits.typical_rms), limits.min_amplitude_rms) / spread;
     for (int i = 0; i < members; i++)
         *lk_clarity_frame_of(records, i) = (lk_clarity_frame){
             .amplitude = (float)fmax(1 + scale * (sharpness[i] - mean), limits.min_amplitude)};

@@ -88,6 +88,16 @@ def test_dust_does_not_make_bad_seeing_pass_for_good(harness, clean, metric):
 
 
 @pytest.mark.numerical
+@pytest.mark.parametrize("seed", [6, 8])
+def test_dust_that_is_sharper_than_the_scene_does_not_hold_the_shifts(harness, seed):
+    line = f"--size 256 --seeing 7 --sampling 2.5 --type float32 --dust 20 --seed {seed}"
+    frames, truth = simulate(harness, line)
+    event = rank(harness, frames)
+    assert correlation(column(event, "score"), truth["STREHL"]) > 0.85
+    assert np.median(shift_errors(event, truth)) < 3
+
+
+@pytest.mark.numerical
 @pytest.mark.parametrize("line", ["--dust 15", "--field-stop 0.7", "--evolve 100"])
 def test_an_image_that_adaptive_optics_hold_still_is_not_taken_for_the_sensor(harness, line):
     frames, truth = simulate(harness, f"{TYPICAL} --seeing 7 --correction 0.85 {line}")
