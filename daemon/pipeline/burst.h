@@ -119,7 +119,7 @@ typedef struct lk_burst {
     lk_calibration *hit_mask;   /* with a reference held, or NULL (tracking/cosmic_rays.h) */
     bool cutouts_are_final;     /* the next three members are final (tracking/cutouts.h) */
     lk_rect tracked;   /* what a second measurement covers in one frame; no rows if there is none */
-    bool cutouts_move; /* `tracked` lies elsewhere in other frames */
+    bool cutouts_move; /* `tracked` follows the scene, so no sensor pattern is fitted */
     lk_rect inside_edges;             /* the area inside a small field stop; no rows without one */
     lk_calibration *self_calibration; /* learnt from the frames, with a reference held; or NULL */
     int first_index;                  /* of the frame that arrived first */

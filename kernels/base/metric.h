@@ -49,7 +49,7 @@ typedef struct lk_score_params {
     double saturation;           /* raw pixels at or above it are missing; 0 for no such level */
     bool probe;                  /* this is the probe's plan */
     lk_shape tracked;            /* the size of each frame's lk_cutout; no rows without tracking */
-    bool cutouts_move; /* the cutouts differ, so the sensor's pattern moves within the tiles */
+    bool cutouts_move;           /* the cutouts follow the scene, so no sensor pattern is fitted */
 
     /* These concern a scoring job (kernels/metric/scorer.h), and no plan depends on them. */
     bool with_frame_stats;             /* measure LK_FRAME_STATS too */

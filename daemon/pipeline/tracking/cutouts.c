@@ -34,7 +34,7 @@ static const struct {
     /* Tiles that find this many times the jitter, plus these pixels, took scene for pattern. */
     double max_jitter_factor, jitter_margin_pixels;
     double max_jitter_pixels; /* With more, fitting no pattern would do more harm than good. */
-    double still_pixels;      /* With less jitter, no edge cuts the scene differently. */
+    double still_pixels;      /* With less jitter, the scene's own edges would seem fixed. */
     float max_masked_share;   /* A mask over more of the frame leaves too little to rank by. */
     /*
      * A flare multiplies the light above the background by more than this. Cloud that screening
@@ -395,27 +395,28 @@ static bool find_edges(cutout_search *self, double motion_pixels, lk_cell_mask *
     return misleads;
 }
 
-static bool measure_jitter(const cutout_search *self, double *jitter, lk_error *error)
+static bool measure_jitter(const cutout_search *self, lk_jitter *jitter, lk_error *error)
 {
     const lk_rect whole = {0, 0, self->shape.rows, self->shape.cols}, given = self->burst->region;
     const lk_rect area = self->target.rows ? self->target : given.rows ? given : whole;
-    return lk_measure_jitter(self->burst, self->calibration, self->use, area, jitter, error);
+    return lk_measure_jitter(self->burst, self->calibration, self->use, self->alignments, area,
+                             jitter, error);
 }
 
-/*
- * If the tiles found an `rms` motion that exaggerates the `jitter`, they took the scene for the
- * sensor's pattern. The cutouts then stand still but claim to move, so that no pattern is fitted.
- * Returns whether the scene is so still that nothing else can mislead the tiles.
- */
-static bool handle_jitter(cutout_search *self, double jitter, double rms)
+/* Returns whether the tiles took the scene for the sensor's pattern. A NaN jitter gives false. */
+static bool is_exaggerated(lk_jitter jitter)
 {
-    const bool exaggerates = rms > limits.max_jitter_factor * jitter + limits.jitter_margin_pixels;
-    if (!exaggerates || jitter > limits.max_jitter_pixels)
-        return jitter < limits.still_pixels;
+    return jitter.by_gradients < limits.max_jitter_pixels &&
+           jitter.by_alignments >
+               limits.max_jitter_factor * jitter.by_gradients + limits.jitter_margin_pixels;
+}
+
+/* The cutouts stand still, but have `cutouts_move`, under which no pattern is fitted. */
+static void set_cutouts_without_pattern(cutout_search *self)
+{
     for (int i = 0; i < self->burst->count; i++)
         self->alignments[i] = (lk_alignment){.placed = true};
     set_cutouts(self, &(lk_cell_mask){0}, true);
-    return true;
 }
 
 bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
@@ -429,16 +430,19 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
     if (!begin_search(&self, scores))
         return true;
 
-    const int side = LK_MIN(self.shape.rows, self.shape.cols);
-    const double rms = lk_image_motion_rms(motion_of(&self));
-    double jitter = NAN;
+    lk_jitter jitter = {NAN, NAN};
     if (scores->varies && !measure_jitter(&self, &jitter, error))
         return false;
-    if (handle_jitter(&self, jitter, rms))
+    if (is_exaggerated(jitter)) {
+        set_cutouts_without_pattern(&self);
         return true;
+    }
 
+    const int side = LK_MIN(self.shape.rows, self.shape.cols);
+    const double rms = lk_image_motion_rms(motion_of(&self));
+    const bool is_still = jitter.by_gradients < limits.still_pixels;
     lk_cell_mask edges = {0};
-    const bool avoids_edges = find_edges(&self, rms, &edges);
+    const bool avoids_edges = !is_still && find_edges(&self, rms, &edges);
     lk_cell_mask masked = edges;
     const bool flares = !self.target.rows && lk_cell_mask_add_brightenings(&masked, summaries, rms);
 

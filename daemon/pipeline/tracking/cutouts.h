@@ -2,9 +2,9 @@
  * Decides whether a burst must be measured again, and in which part of each frame.
  *
  * The metric `clarity` measures a frame as it arrives, in tiles that are fixed on the sensor, which
- * suits nearly every burst. If the first scores show that the scene moves far, or that a flare or a
- * fixed edge misleads the tiles, each frame gets a cutout: the rectangle in which it is measured
- * again.
+ * suits nearly every burst. If the first scores show that the scene moves far, or that a flare, a
+ * fixed edge or a nearly still scene (jitter.h) misleads the tiles, each frame gets a cutout: the
+ * rectangle in which it is measured again.
  *
  * The functions run on the thread that ranks the burst. `calibration` is the one from the settings,
  * or NULL. `summaries` comes from `lk_screen`, and may hold no frames.

@@ -14,8 +14,8 @@ enum {
     BLOCK_SIDE = 4,
     MAX_BLOCKS_ACROSS = 32,
     MAX_BLOCKS = MAX_BLOCKS_ACROSS * MAX_BLOCKS_ACROSS,
-    MIN_BLOCKS = 64,
-    PAIRS = 8, /* of consecutive frames, between which a scene hardly evolves */
+    MIN_BLOCKS = 144,
+    MAX_PAIRS = 8,
 };
 
 static const struct {
@@ -124,39 +124,54 @@ static bool differs_little(fit_powers total)
            limits.max_shift * limits.max_shift * total.gradient;
 }
 
+/* A difference has the jitter of two frames, along two axes. */
+static double rms_of_differences(double mean_square)
+{
+    return sqrt(mean_square / 4);
+}
+
+static double jitter_by_gradients(fit_powers total)
+{
+    const double share =
+        total.explained / (total.explained + fmax(total.unexplained - total.noise, 0));
+    return share > limits.min_share && total.explained > limits.min_explained * total.noise
+               ? rms_of_differences(total.explained / total.gradient) / share
+               : NAN;
+}
+
 bool lk_measure_jitter(const lk_burst *burst, const lk_calibration *calibration, const bool *use,
-                       lk_rect area, double *rms, lk_error *error)
+                       const lk_alignment *alignments, lk_rect area, lk_jitter *jitter,
+                       lk_error *error)
 {
     const lk_format format = lk_burst_scored_format(burst);
     const lk_rect middle = middle_of(area);
     const int blocks = middle.rows * middle.cols / (BLOCK_SIDE * BLOCK_SIDE);
-    int used[LK_MAX_FRAMES], count = 0, firsts[PAIRS];
+    int used[LK_MAX_FRAMES], count = 0, sample[2 * MAX_PAIRS];
     for (int i = 0; i < burst->count; i++)
         if (use[i])
             used[count++] = i;
-    *rms = NAN;
+    *jitter = (lk_jitter){NAN, NAN};
     if (count < 2 || blocks < MIN_BLOCKS)
         return true;
 
     fit_powers total = {0};
-    const int pairs = lk_sample_range(count - 1, PAIRS, firsts);
+    double squares = 0;
+    const int pairs = lk_sample_from(used, count, 2 * MAX_PAIRS, sample) / 2;
     for (int pair = 0; pair < pairs; pair++) {
+        const int indices[2] = {sample[pair], sample[pair + pairs]};
         block_sums sums = {.count = blocks};
         for (int i = 0; i < 2; i++) {
-            const int index = used[firsts[pair] + i];
-            if (!lk_burst_load_frame(burst, index, error))
+            if (!lk_burst_load_frame(burst, indices[i], error))
                 return false;
-            add_frame(&sums, lk_view_of(lk_burst_scored_pixels(burst, index), format), calibration,
-                      middle, i ? 1 : -1);
+            add_frame(&sums, lk_view_of(lk_burst_scored_pixels(burst, indices[i]), format),
+                      calibration, middle, i ? 1 : -1);
         }
         add_fit(&total, &sums);
         if (!differs_little(total))
             return true;
+        const lk_alignment first = alignments[indices[0]], second = alignments[indices[1]];
+        squares += pow(second.rows - first.rows, 2) + pow(second.cols - first.cols, 2);
     }
-    const double share =
-        total.explained / (total.explained + fmax(total.unexplained - total.noise, 0));
-    /* A difference has the jitter of two frames, along two axes. */
-    if (share > limits.min_share && total.explained > limits.min_explained * total.noise)
-        *rms = sqrt(total.explained / total.gradient / 4) / share;
+    *jitter = (lk_jitter){jitter_by_gradients(total), rms_of_differences(squares / pairs)};
     return true;
 }

@@ -8,10 +8,17 @@
 
 #include "daemon/pipeline/burst.h"
 
+/* The rms motion along one axis in pixels, from the same pairs of frames, by two methods. */
+typedef struct lk_jitter {
+    /* NaN if the frames differ mostly in other ways, or move far. Blur that varies raises it. */
+    double by_gradients;
+    double by_alignments;
+} lk_jitter;
+
 /*
- * Sets `rms` to the jitter along one axis, in pixels, or to NaN if the frames differ mostly in
- * other ways. Blur that varies makes it too high. It compares a few of the frames in `use`, in the
- * middle of `area`. `calibration` may be NULL. Fails if a frame cannot be read again.
+ * Compares a few of the frames in `use` with those half a burst later, in the middle of `area`.
+ * `alignments` is by index, and `calibration` may be NULL. Fails if a frame cannot be read again.
  */
 bool lk_measure_jitter(const lk_burst *burst, const lk_calibration *calibration, const bool *use,
-                       lk_rect area, double *rms, lk_error *error);
+                       const lk_alignment *alignments, lk_rect area, lk_jitter *jitter,
+                       lk_error *error);

@@ -27,8 +27,8 @@ static const struct {
      * in and out.
      */
     float centring_exponent;
-    /* The first amplitudes' rms is at most what is typical of sharpness, and at least the other. */
-    double typical_rms, min_amplitude_rms;
+    double typical_rms;       /* of a burst's sharpness; the first amplitudes vary no more, */
+    double min_amplitude_rms; /* and no less than this. */
     /* Sharpness that varies by less than this share is rounding, and is not scaled up. */
     double min_relative_rms;
     double min_amplitude; /* This floor keeps a first amplitude positive. */

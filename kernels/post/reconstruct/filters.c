@@ -22,8 +22,8 @@ static const struct {
     double calm_variance;    /* Frames that vary by a smaller share of the signal get less still. */
     double strong_signal;    /* That is measured where P - N is this many times N. */
 
-    double
-        best_frame_sigmas; /* The best frames exceed the mean contrast by this many deviations, */
+    /* The best frames exceed the mean contrast by this many deviations, */
+    double best_frame_sigmas;
     double halo_frequency; /* above about this share of the cutoff. */
 
     double seeing_spread; /* the deviation of the logarithm of r0 within a burst */

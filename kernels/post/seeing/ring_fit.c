@@ -77,7 +77,7 @@ static const struct {
     double seeing[2];     /* which counts from the first D/r0 down, and fully from the second. */
     double sigmas;        /* The measured share is raised by this many standard errors. */
     double exponent;      /* D/r0 grows as this power of what the blur takes from the ratio. */
-} calm_warp = {
+} good_seeing_bound = {
     .max_frequency = 0.3,
     .min_share = 0.4,
     .seeing = {8, 4},
@@ -90,11 +90,12 @@ static const struct {
     double low, high;
     double floor;  /* Frames without any air seem to differ by this much, */
     double sigmas; /* and noise adds up to this many standard errors to the square. */
-} scatter = {.low = 0.08, .high = 0.2, .floor = 0.022, .sigmas = 2};
+} contrast_band = {.low = 0.08, .high = 0.2, .floor = 0.022, .sigmas = 2};
 
 static const double nyquist = 0.5; /* cycles per pixel */
 
 enum { SEARCH_STEPS = 24, SEARCH_ROUNDS = 3, WARP_STEPS = 48, MIN_WARP_POINTS = 3 };
+enum { AMPLITUDE_PERIOD_PIXELS = 8 }; /* Finer detail has no `amplitude_excess`. */
 
 typedef struct point {
     double frequency; /* over the cutoff */
@@ -268,7 +269,8 @@ static double without_warp(const lk_seeing_rings *rings, lk_optics optics, doubl
 static int points_with_amplitudes(const lk_seeing_rings *rings, const curve *measured,
                                   double frequency)
 {
-    const int most = LK_MIN(measured->count, rings->fft_side / 8 - first_ring(rings));
+    const int most =
+        LK_MIN(measured->count, rings->fft_side / AMPLITUDE_PERIOD_PIXELS - first_ring(rings));
     int count = 0;
     while (count < most && measured->at[count].frequency < frequency)
         count++;
@@ -276,10 +278,11 @@ static int points_with_amplitudes(const lk_seeing_rings *rings, const curve *mea
 }
 
 /* Returns `plain`, or the lower D/r0 that the variance of the amplitudes allows. */
-static double without_calm_warp(const lk_seeing_rings *rings, const curve *measured, double plain)
+static double bounded_by_amplitudes(const lk_seeing_rings *rings, const curve *measured,
+                                    double plain)
 {
     double in_amplitude = 0, total = 0, variance = 0;
-    const int points = points_with_amplitudes(rings, measured, calm_warp.max_frequency);
+    const int points = points_with_amplitudes(rings, measured, good_seeing_bound.max_frequency);
     for (int i = 0; i < points; i++) {
         const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
         const double lost = 1 - measured->at[i].ratio;
@@ -287,26 +290,26 @@ static double without_calm_warp(const lk_seeing_rings *rings, const curve *measu
         total += lost;
         variance += pow(lost + ring->noise / ring->signal, 2) / ring->samples;
     }
-    const double found = fmax(in_amplitude, 0) + calm_warp.sigmas * sqrt(variance);
-    const double expected =
-        calm_warp.min_share * (1 - measured->obstruction) * ramp(plain, calm_warp.seeing) * total;
-    return found < expected ? plain * pow(found / expected, calm_warp.exponent) : plain;
+    const double found = fmax(in_amplitude, 0) + good_seeing_bound.sigmas * sqrt(variance);
+    const double expected = good_seeing_bound.min_share * (1 - measured->obstruction) *
+                            ramp(plain, good_seeing_bound.seeing) * total;
+    return found < expected ? plain * pow(found / expected, good_seeing_bound.exponent) : plain;
 }
 
 static double contrast_scatter(const lk_seeing_rings *rings, const curve *measured)
 {
     double variance = 0, error = 0, count = 0;
-    const int points = points_with_amplitudes(rings, measured, scatter.high);
+    const int points = points_with_amplitudes(rings, measured, contrast_band.high);
     for (int i = 0; i < points; i++) {
         const lk_seeing_ring *ring = &rings->at[first_ring(rings) + i];
-        if (measured->at[i].frequency > scatter.low) {
+        if (measured->at[i].frequency > contrast_band.low) {
             variance += ring->amplitude_excess / ring->ideal;
             error += pow(ring->noise / ring->signal, 2) / ring->samples;
             count++;
         }
     }
-    const double sure = count > 0 ? (variance - scatter.sigmas * sqrt(error)) / count : 0;
-    return sqrt(fmax(sure - scatter.floor * scatter.floor, 0));
+    const double sure = count > 0 ? (variance - contrast_band.sigmas * sqrt(error)) / count : 0;
+    return sqrt(fmax(sure - contrast_band.floor * contrast_band.floor, 0));
 }
 
 static double without_bias(double d_over_r0, double obstruction)
@@ -338,7 +341,7 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
                       error <= limits.max_error && best >= limits.min_d_over_r0 &&
                       best < LK_MAX_D_OVER_R0;
     const double of_blur =
-        fmin(without_warp(rings, optics, best), without_calm_warp(rings, &measured, best));
+        fmin(without_warp(rings, optics, best), bounded_by_amplitudes(rings, &measured, best));
     const double unbiased = without_bias(of_blur, optics.obstruction);
     fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
     fit.contrast_scatter = contrast_scatter(rings, &measured);

@@ -118,6 +118,17 @@ def test_nearly_perfect_seeing_gives_the_true_shifts_in_the_whole_frame(harness,
     assert shift_errors(event, truth).max() < 0.4
 
 
+@pytest.mark.numerical
+@pytest.mark.parametrize(
+    "line", ["--scene planet --drift 60 --frames 300 --size 160", "--drift 5 --dust 15"]
+)
+def test_a_slow_drift_in_nearly_perfect_seeing_is_followed(harness, line):
+    frames, truth = simulate(harness, f"{TYPICAL} --electrons 20000 --seeing 0.2 {line}")
+    event = rank(harness, frames)
+    assert indices(event, "invalid") == []
+    assert shift_errors(event, truth).max() < 1
+
+
 @pytest.mark.parametrize(
     "line",
     [
