@@ -8,7 +8,9 @@ static const struct {
     double faint, bright; /* The latter holds up to, and the former from, this `light_of`. */
 
     /* The signal ends at the first ring that is below one of these. */
-    double min_signal;      /* P - N over N */
+    double min_signal; /* P - N over N */
+    /* Among this few frames the best may outweigh the rest, and its noise then seems coherent. */
+    double few_frames, few_frames_signal;
     double min_coherence;   /* |A|^2 over V; few frames need only 1, plus a share for each */
     double frame_coherence; /* that share */
     double min_mean_power;  /* |A|^2 over P - N, which is otherwise noise that is not white */
@@ -41,6 +43,8 @@ static const struct {
     .faint = 5,
     .bright = 8,
     .min_signal = 0.03,
+    .few_frames = 4,
+    .few_frames_signal = 1,
     .min_coherence = 3,
     .frame_coherence = 0.15,
     .min_mean_power = 0.2,
@@ -70,7 +74,9 @@ static bool has_signal(const lk_burst_rings *rings, int ring)
     const double signal = rings->sums.of[LK_RING_SIGNAL][ring];
     const double mean = rings->sums.of[LK_RING_MEAN_POWER][ring];
     const double coherence = fmin(limits.min_coherence, 1 + limits.frame_coherence * rings->frames);
-    return signal > limits.min_signal * rings->sums.of[LK_RING_NOISE][ring] &&
+    const double min_signal =
+        rings->frames > limits.few_frames ? limits.min_signal : limits.few_frames_signal;
+    return signal > min_signal * rings->sums.of[LK_RING_NOISE][ring] &&
            mean > coherence * rings->sums.of[LK_RING_VARIANCE][ring] &&
            mean > limits.min_mean_power * signal;
 }

@@ -17,6 +17,8 @@ static const struct {
     double min_d_over_r0; /* Less cannot be told from a scene that does not change at all. */
     double max_blur;      /* A reliable lambda / r0 is at most this share of the window, */
     int min_window;       /* which has at least this many pixels. */
+    int few_frames;       /* With so few, one frame of another r0 reads as worse seeing for all, */
+    double few_error;     /* which adds this to the error. */
     /* For guessing the cutoff: the signal over the noise where it starts to fade, and ends. */
     double fading_signal, end_signal;
     double slow_fade; /* A fade over this share of the frequencies is the scene's or the air's. */
@@ -32,6 +34,8 @@ static const struct {
     .min_d_over_r0 = 0.7,
     .max_blur = 0.45,
     .min_window = 32,
+    .few_frames = 4,
+    .few_error = 0.25,
     .fading_signal = 3,
     .end_signal = 0.03,
     .slow_fade = 0.3,
@@ -343,7 +347,8 @@ lk_seeing_fit lk_seeing_fit_rings(const lk_seeing_rings *rings, lk_optics optics
     const double of_blur =
         fmin(without_warp(rings, optics, best), bounded_by_amplitudes(rings, &measured, best));
     const double unbiased = without_bias(of_blur, optics.obstruction);
-    fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-error), LK_MIN_D_OVER_R0);
+    const double margin = error + (rings->frames <= limits.few_frames ? limits.few_error : 0);
+    fit.d_over_r0 = fit.is_reliable ? unbiased : fmax(unbiased * exp(-margin), LK_MIN_D_OVER_R0);
     fit.contrast_scatter = contrast_scatter(rings, &measured);
     return fit;
 }

@@ -72,6 +72,7 @@ def test_it_is_clearly_better_than_the_stack_and_the_best_frame(ordinary):
         "--sampling 4 --seeing 3 --size 128x128 --bayer RGGB",
         "--frames 5",
         "--frames 3 --seeing 8",
+        "--frames 3 --seeing 7 --size 256x256 --sampling 2.5 --seed 54",
         "--frames 2 --seed 1",
         "--size 56x40 --seeing 3",
     ],
