@@ -4,6 +4,7 @@
 
 #include "daemon/pipeline/tracking/calibrated_row.h"
 #include "kernels/base/complex_float.h"
+#include "kernels/base/parabola.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/fftw.h"
 
@@ -323,12 +324,6 @@ static float height_at(const float *image, lk_shape padded, int dy, int dx)
  * Returns how far the top of the parabola through three heights is from the middle one, which must
  * be the highest.
  */
-static float vertex(float before, float at, float after)
-{
-    const float curvature = 2 * at - before - after;
-    return curvature > 0 ? (after - before) / (2 * curvature) : 0;
-}
-
 /* Returns the shift of the frame in `spectrum` from the key frame, in pixels. */
 static lk_alignment find_peak(const tracker *self, const workspace *work)
 {
@@ -350,10 +345,10 @@ static lk_alignment find_peak(const tracker *self, const workspace *work)
     const float rms = (float)sqrt(2.25 * squares / (4.0 * (double)self->bins));
     const int dy = (best / padded.cols + padded.rows / 2) % padded.rows - padded.rows / 2;
     const int dx = (best % padded.cols + padded.cols / 2) % padded.cols - padded.cols / 2;
-    const float down =
-        vertex(height_at(image, padded, dy - 1, dx), height, height_at(image, padded, dy + 1, dx));
-    const float across =
-        vertex(height_at(image, padded, dy, dx - 1), height, height_at(image, padded, dy, dx + 1));
+    const float down = (float)lk_parabola_top(height_at(image, padded, dy - 1, dx), height,
+                                              height_at(image, padded, dy + 1, dx));
+    const float across = (float)lk_parabola_top(height_at(image, padded, dy, dx - 1), height,
+                                                height_at(image, padded, dy, dx + 1));
     return (lk_alignment){.placed = height > limits.min_significance * rms,
                           .rows = ((float)dy + down) * (float)self->bin,
                           .cols = ((float)dx + across) * (float)self->bin};

@@ -1,5 +1,7 @@
 #include "kernels/post/reconstruct/correlation.h"
 
+#include "kernels/base/parabola.h"
+
 #include <stdlib.h>
 
 enum {
@@ -17,13 +19,6 @@ static float height_at(const lk_correlation *self, int row, int col)
     return self->at[row & (LK_COARSE_SIDE - 1)][col & (LK_COARSE_SIDE - 1)];
 }
 
-/* The top of the parabola through three heights, in points from the middle one. */
-static double vertex(float before, float at, float after)
-{
-    const double curvature = 2.0 * at - before - after;
-    return curvature > 0 ? fmin(fmax((after - before) / curvature / 2, -0.5), 0.5) : 0;
-}
-
 lk_correlation_peak lk_correlation_find_peak(const lk_correlation *self, int reach)
 {
     int y = 0, x = 0;
@@ -38,8 +33,10 @@ lk_correlation_peak lk_correlation_find_peak(const lk_correlation *self, int rea
             }
         }
     const float top = height_at(self, y, x);
-    const double rows = y + vertex(height_at(self, y - 1, x), top, height_at(self, y + 1, x));
-    const double cols = x + vertex(height_at(self, y, x - 1), top, height_at(self, y, x + 1));
+    const double rows =
+        y + lk_parabola_top(height_at(self, y - 1, x), top, height_at(self, y + 1, x));
+    const double cols =
+        x + lk_parabola_top(height_at(self, y, x - 1), top, height_at(self, y, x + 1));
     return (lk_correlation_peak){
         .move = {LK_PIXELS_PER_POINT * rows, LK_PIXELS_PER_POINT * cols},
         .distance = LK_MAX(abs(y), abs(x)),

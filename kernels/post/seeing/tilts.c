@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/base/parabola.h"
+
 static const struct {
     double first_band;         /* the width of the Gaussian band at first, in cycles per window */
     double band_share;         /* Later it is this share of the radius in which the frames agree, */
@@ -122,12 +124,6 @@ static lk_complex cross_power(const aligner *self, const lk_complex *frame, int 
     return lk_complex_scale(lk_complex_times_conjugate(frame[i], others), self->weights[i]);
 }
 
-static double vertex(float before, float peak, float after)
-{
-    const double curvature = 2.0 * peak - before - after;
-    return curvature > 0 ? 0.5 * (after - before) / curvature : 0;
-}
-
 /* Returns the tilt that is left in an untilted frame, from the peak of its correlation. */
 static lk_tilt search(const aligner *self, const lk_complex *frame, fftwf_plan inverse,
                       lk_complex *scratch)
@@ -152,10 +148,9 @@ static lk_tilt search(const aligner *self, const lk_complex *frame, fftwf_plan i
             }
     const float *along = plane + (y & mask) * pitch, *down = plane + (x & mask);
     const double rows =
-        vertex(down[((y - 1) & mask) * pitch], peak, down[((y + 1) & mask) * pitch]);
-    const double cols_part = vertex(along[(x - 1) & mask], peak, along[(x + 1) & mask]);
-    return (lk_tilt){2 * M_PI * (y + fmin(fmax(rows, -0.5), 0.5)) / side,
-                     2 * M_PI * (x + fmin(fmax(cols_part, -0.5), 0.5)) / side};
+        lk_parabola_top(down[((y - 1) & mask) * pitch], peak, down[((y + 1) & mask) * pitch]);
+    const double cols_part = lk_parabola_top(along[(x - 1) & mask], peak, along[(x + 1) & mask]);
+    return (lk_tilt){2 * M_PI * (y + rows) / side, 2 * M_PI * (x + cols_part) / side};
 }
 
 static void add_outer_product(matrix *self, double weight, int row, int col)

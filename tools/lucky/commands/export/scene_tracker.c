@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/pipeline/statistics.h"
+#include "kernels/base/parabola.h"
 
 enum { SAMPLES = 4096 /* of the gradients, for their median */ };
 
@@ -144,10 +145,9 @@ static int centred(int index, int length)
 /* Returns the position of a peak along one axis, from a parabola through it and its neighbours. */
 static double refine(const fftwf_complex *line, int peak, int length, size_t step)
 {
-    const double before = crealf(line[(peak + length - 1) % length * step]),
-                 after = crealf(line[(peak + 1) % length * step]),
-                 curvature = before - 2 * crealf(line[peak * step]) + after;
-    return centred(peak, length) + (curvature < 0 ? (before - after) / (2 * curvature) : 0);
+    return centred(peak, length) +
+           lk_parabola_top(crealf(line[(peak + length - 1) % length * step]),
+                           crealf(line[peak * step]), crealf(line[(peak + 1) % length * step]));
 }
 
 /* Finds how far the current image lies from `earlier`. Returns whether the two match. */
