@@ -365,7 +365,7 @@ static bool try_cutouts(lk_ranker *self, lk_burst *burst)
     bool ok = burst->cutouts_are_final = lk_cutouts_choose(
         burst, lk_base_calibration_of(burst), &self->summaries, &self->scores, &burst->error);
     if (ok && burst->tracked.rows && (ok = measure_and_score_again(self, burst)) &&
-        !lk_cutouts_escaped_edges(burst, &self->scores) &&
+        !lk_scene_moves_inside_edges(burst, &self->scores) &&
         (self->scores.quality < min_quality || count_scored(self, burst) < scored)) {
         lk_cutouts_clear(burst);
         burst->inside_edges = (lk_rect){0};

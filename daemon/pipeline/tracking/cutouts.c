@@ -480,7 +480,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
     return burst->self_calibration != NULL;
 }
 
-bool lk_cutouts_escaped_edges(const lk_burst *burst, const lk_scores *scores)
+bool lk_scene_moves_inside_edges(const lk_burst *burst, const lk_scores *scores)
 {
     lk_image_motion motion = {0};
     for (int i = 0; burst->inside_edges.rows && i < burst->count; i++) {

@@ -38,7 +38,7 @@ bool lk_cutouts_choose(lk_burst *burst, const lk_calibration *calibration,
  * Returns whether the `scores` from inside fixed edges show that the scene moves. The first
  * measurement then took the edges for the scene, and its quality means nothing.
  */
-bool lk_cutouts_escaped_edges(const lk_burst *burst, const lk_scores *scores);
+bool lk_scene_moves_inside_edges(const lk_burst *burst, const lk_scores *scores);
 
 /* Removes the burst's cutouts and `self_calibration`. It changes no verdict. */
 void lk_cutouts_clear(lk_burst *burst);

@@ -318,8 +318,7 @@ static double contrast_scatter(const lk_seeing_rings *rings, const curve *measur
 
 static double without_bias(double d_over_r0, double obstruction)
 {
-    const double position = (d_over_r0 - bias.good_seeing) / (bias.bad_seeing - bias.good_seeing);
-    const double bad = fmin(fmax(position, 0), 1);
+    const double bad = ramp(d_over_r0, (const double[]){bias.good_seeing, bias.bad_seeing});
     const double factor = (1 - bad) * bias.factor + bad * (1 + bias.per_obstruction * obstruction);
     return fmax(factor * d_over_r0, LK_MIN_D_OVER_R0);
 }
