@@ -320,10 +320,6 @@ static float height_at(const float *image, lk_shape padded, int dy, int dx)
     return image[(dy + padded.rows) % padded.rows * padded.cols + (dx + padded.cols) % padded.cols];
 }
 
-/*
- * Returns how far the top of the parabola through three heights is from the middle one, which must
- * be the highest.
- */
 /* Returns the shift of the frame in `spectrum` from the key frame, in pixels. */
 static lk_alignment find_peak(const tracker *self, const workspace *work)
 {
